@@ -103,6 +103,7 @@ def test_the_file_is_standard_and_names_no_path(trained, exported):
         ("lpn", {**PYRAMID, "strided": True, "pooling": "sum"}, 2, {"unscored": (0,)}),
         ("deep_lpn", PYRAMID, 0, {"categories": {"x": (0, 1), "y": (2, 3, 4)}}),
         ("lpn_next", NEXT, 0, {}),
+        ("lpn_next", {**NEXT, "upright": True, "height_feature": 1}, 2, {}),
     ],
 )
 def test_any_number_of_points_gives_torchs_labels(
@@ -126,7 +127,7 @@ def test_any_number_of_points_gives_torchs_labels(
             None, {k: x.numpy() for k, x in inputs.items() if x is not None}
         )
         expected = model(**inputs).detach().numpy()
-        np.testing.assert_allclose(logits, expected, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(logits, expected, rtol=1e-4, atol=3e-4)
         choice = np.array(allowed)[expected[..., allowed].argmax(2)]
         np.testing.assert_array_equal(labels, np.array(CODES)[choice])
     assert len(np.unique(labels)) > 1

@@ -21,6 +21,7 @@ OURS = {
     "mresx": ("mresx", SMALL),
     "mresx-concat": ("mresx", {**SMALL, "xlinks": "concat"}),
     "lpn_next": ("lpn_next", {}),
+    "upright": ("lpn_next", {"upright": True, "height_feature": 1, "share": 0.6}),
 }
 BUILT_IN = [
     name
@@ -178,7 +179,9 @@ TINY_LPN = {
 TINY_NEXT = {"widths": [8, 8], "depths": [1, 1], "decoder_widths": [8, 8]}
 
 
-@pytest.mark.parametrize(("variant", "fields"), [("deep_lpn", TINY_LPN), ("lpn_next", TINY_NEXT)])
+@pytest.mark.parametrize(
+    ("variant", "fields"), [("deep_lpn", TINY_LPN), ("lpn_next", TINY_NEXT), ("upright", TINY_NEXT)]
+)
 def test_compiles_as_one_graph_and_exports(variant, fields):
     model, (inputs, labels) = build(variant, **fields).double(), batch(dtype=torch.double)
     twin, options = copy.deepcopy(model), {"labels": labels, "lengths": torch.tensor([50, 30])}
@@ -187,7 +190,7 @@ def test_compiles_as_one_graph_and_exports(variant, fields):
     assert_close(torch.export.export(model.eval(), inputs).module()(*inputs), model(*inputs))
 
 
-@pytest.mark.parametrize("variant", ["lpn", "lpn_next"])
+@pytest.mark.parametrize("variant", ["lpn", "lpn_next", "upright"])
 def test_a_training_step_reads_no_value_back(variant):
     """Meta tensors have no values, so a step that synced with a GPU would fail here."""
     with torch.device("meta"):

@@ -131,6 +131,21 @@ def test_init_carries_weights_shared_classes_and_what_was_seen(run, train, scene
         train("a.ply", "tuned", init="tuned")
 
 
+def test_scenes_get_an_upright_network_and_objects_do_not(run, train, scene):
+    fields, features = run.spec.model.fields, run.spec.schema.feature_names
+    assert fields["upright"]
+    assert features[fields["height_feature"]] == "log_height"
+    pointdata.write("a.ply", scene(side=9))
+    assert not train("a.ply", "objects", objects=True).spec.model.fields["upright"]
+
+
+@pytest.mark.parametrize(("inputs", "height"), [("height", 1), ("intensity", None)])
+def test_init_finds_the_height_among_other_inputs(run, train, scene, inputs, height):
+    pointdata.write("a.ply", scene(5))
+    fields = train("a.ply", "tuned", init=run.folder, inputs=inputs).spec.model.fields
+    assert (fields["upright"], fields["height_feature"]) == (True, height)
+
+
 def test_flags_and_config_files_say_the_same():
     flags = [
         "--class-names",

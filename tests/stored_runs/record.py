@@ -1,6 +1,6 @@
 """Records small runs on generated data, as fixtures of the current format version.
 
-Run it once when the version rises. The folders of earlier versions never change.
+Run it when the version rises or a kind of run is added. Recorded folders never change.
 """
 
 import contextlib
@@ -39,10 +39,12 @@ def village(seed, count):
 
 
 def record(name, cloud, category=None, **options):
+    target = Path(__file__).parent / f"format-{FORMAT_VERSION}" / name
+    if target.exists():
+        return
     run = fit(
         TrainConfig(out=name, steps=80, batch_size=4, learning_rate=0.03, device="cpu", **options)
     )
-    target = Path(__file__).parent / f"format-{FORMAT_VERSION}" / name
     shutil.copytree(name, target, ignore=shutil.ignore_patterns("*.png", "tensorboard", ".lock"))
     for file in target.glob("*.json"):  # they name the data by its absolute path
         file.write_text(file.read_text("utf-8").replace(f"{Path.cwd()}/", ""), "utf-8")
@@ -55,7 +57,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         pointdata.write("tiles/village.ply", village(0, 4000))
         scans = {"data": "tiles", "data_options": {"points": 256}}
-        record("scans", village(1, 600), model="lpn_next", model_options=NEXT, **scans)
+        for name, upright in (("scans", False), ("scenes", True)):
+            fields = {**NEXT, "upright": upright}
+            record(name, village(1, 600), model="lpn_next", model_options=fields, **scans)
         demo = pointdata.datasets.open_dataset(None)
         shape = demo.load(demo.splits["test"][0])
         normals = dict(zip(demo.schema.feature_names, shape.features[:400].T, strict=True))

@@ -16,7 +16,7 @@ VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", ["scans", "shapes"])
+@pytest.mark.parametrize("name", ["scans", "scenes", "shapes"])
 def test_predicts_the_same_labels(version, name):
     folder = HERE / f"format-{version}" / name
     run, cloud = pointinfer.load(folder, device="cpu"), pointdata.read(folder.with_suffix(".npz"))
@@ -37,3 +37,16 @@ def test_its_training_state_resumes(version, tmp_path):
         for run in (folder, HERE / f"format-{version}" / "shapes")
     )
     assert all(restored[name].equal(value) for name, value in stored.items())
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("name", ["scans", "scenes"])
+def test_fine_tuning_keeps_its_network(version, name, tmp_path, monkeypatch):
+    monkeypatch.setenv("LPN_CACHE", str(tmp_path / "cache"))
+    folder = HERE / f"format-{version}" / name
+    options = {"points": 256, "label_field": "expected"}
+    config = {"data": folder.with_suffix(".npz"), "data_options": options, "device": "cpu"}
+    tuned = fit(TrainConfig(init=folder, out=tmp_path / "run", steps=1, **config))
+    stored = pointinfer.load(folder, device="cpu").model
+    for ours, theirs in zip(tuned.model.parameters(), stored.parameters(), strict=True):
+        assert (ours - theirs).abs().max() < 0.1

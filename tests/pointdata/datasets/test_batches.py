@@ -13,6 +13,7 @@ from pointdata.datasets import (
     NORMALS,
     ColumnFraming,
     Sample,
+    ScanFraming,
     Schema,
     ShapeFraming,
     open_dataset,
@@ -21,7 +22,7 @@ from pointdata.errors import DataError
 
 N = (1, 2, 3)
 GEOMETRIC = [T.Normalize(), T.Scale(normals=N), T.Rotate(1, N), T.Flip(0, 1.0, N), T.Shift()]
-ALL = [*GEOMETRIC, T.Jitter(), T.FeatureDropout(N, 1.0), T.PointDropout(1.0)]
+ALL = [*GEOMETRIC, T.Jitter(), T.ColorJitter(N), T.FeatureDropout(N, 1.0), T.PointDropout(1.0)]
 
 
 def plane(size):
@@ -107,6 +108,17 @@ def test_noise_and_scale_keep_their_bounds():
         assert (low, high) == pytest.approx((1 - reach, 1 + reach), abs=2e-3)
 
 
+def test_colours_change_alike_throughout_a_cloud():
+    colors = np.float32([[0.2] * 3, [0.4] * 3, [0.9] * 3])
+    batch = collate([Sample(np.zeros((3, 3)), colors, np.zeros(3))] * 3000, size=4)
+    low, middle, high, _ = T.ColorJitter((0, 1, 2), 0.1)(batch, seeded()).features.unbind(1)
+    torch.testing.assert_close((high - low) / 0.7, (middle - low) / 0.2)
+    assert ((high - low) / 0.7).log().std() == pytest.approx(0.2, rel=0.05)
+    mean = (low + middle + high) / 3
+    assert mean.mean() == pytest.approx(0.5, abs=0.01)
+    assert mean.std() == pytest.approx(np.hypot(0.1, 0.05), rel=0.05)
+
+
 def test_dropped_points_copy_the_first_and_leave_the_loss():
     batch = collate([replace(plane(100), weights=np.ones(100, np.float32))] * 300)
     result = T.PointDropout()(batch, seeded())
@@ -125,6 +137,10 @@ def test_each_recipe_gets_its_augmentation():
     assert T.augmentation(schema, ColumnFraming(), "paper").transforms == (rotate, T.PointDropout())
     modern = T.augmentation(schema, ColumnFraming(), "modern")
     assert modern.transforms == (rotate, *mild, T.FeatureDropout((0, 1, 2)))
+    for objects in (False, True):
+        scans = T.augmentation(schema, ScanFraming(0.1, 20, 512, objects=objects), "modern")
+        assert (rotate in scans.transforms) != objects
+        assert (T.ColorJitter((0, 1, 2)) in scans.transforms) != objects
 
 
 def test_a_cached_data_set_loads_in_a_spawned_worker(tmp_path, save):

@@ -18,7 +18,7 @@ from pointdata.datasets.options import Recipe, check_choice
 from pointdata.datasets.scans.framing import ScanFraming
 from pointdata.datasets.shapes import ShapeFraming
 from pointdata.errors import DataError
-from pointops_core import valid_mask
+from pointops_core import valid_mask, zero_padding
 
 Transform = Callable[[Batch, Generator | None], Batch]
 Columns = tuple[int, ...]
@@ -44,11 +44,7 @@ class Normalize:
     """Centres each cloud on its mean and scales it to the unit sphere."""
 
     def __call__(self, batch: Batch, generator: Generator | None = None) -> Batch:
-        real = valid_mask(batch.pos, batch.lengths)[..., None]
-        mean = batch.pos.where(real, 0).sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp(
-            min=1
-        )
-        pos = (batch.pos - mean).where(real, 0)
+        pos = zero_padding(batch.pos - _mean(batch, batch.pos), batch.lengths)
         radius = pos.norm(dim=2, keepdim=True).amax(1, keepdim=True)
         return _moved(batch, pos / radius.where(radius > 0, 1))
 
@@ -147,6 +143,25 @@ class FeatureDropout:
 
 
 @dataclass(frozen=True)
+class ColorJitter:
+    """Gives each cloud's colour `columns`, from 0 to 1, another brightness, contrast and tint.
+    `sigma` is the deviation of the change in brightness."""
+
+    columns: Columns
+    sigma: float = 0.15
+
+    def __call__(self, batch: Batch, generator: Generator | None = None) -> Batch:
+        noise = _random(torch.randn, batch, generator, (1, 2 + len(self.columns))) * self.sigma
+        contrast, shift = (2 * noise[..., :1]).exp(), noise[..., 1:2] + noise[..., 2:] / 2
+
+        def change(colors: Tensor) -> Tensor:
+            mean = _mean(batch, colors)
+            return (colors - mean) * contrast + mean + shift
+
+        return _with_columns(batch, self.columns, change)
+
+
+@dataclass(frozen=True)
 class PointDropout:
     """PointNet++'s dropout: each cloud draws a rate up to `max_rate`, and at that rate its points
     become copies of the first, with label -1 and weight 0."""
@@ -185,10 +200,14 @@ def augmentation(schema: Schema, framing: Framing, recipe: Recipe) -> Compose:
     if recipe == "paper":
         return Compose([] if shapes else [Rotate(normals=normals), PointDropout()])
     steps: list[Transform] = [] if shapes else [Rotate(normals=normals)]
-    if isinstance(framing, ScanFraming):  # sizes tell classes apart, and the grid sets the noise
+    if isinstance(framing, ScanFraming):  # sizes tell objects apart, and the grid sets the noise
         noise = 0.05 * framing.grid / (framing.size / 2)
-        steps += [] if shapes else [Flip(normals=normals)]
-        steps += [Scale(0.9, 1.1, normals), Jitter(noise, 3 * noise)]
+        if shapes:
+            steps.append(Scale(0.9, 1.1, normals))
+        else:
+            steps += [Flip(normals=normals), Scale(0.8, 1.2, normals)]
+            steps += [ColorJitter(colors)] if colors else []
+        steps.append(Jitter(noise, 3 * noise))
     else:
         steps += [Scale(0.8, 1.2, normals), Jitter(0.001, 0.005)]
     if colors:
@@ -208,6 +227,12 @@ def _uniform(
     batch: Batch, generator: Generator | None, shape: Sequence[int], low: float = 0, high: float = 1
 ) -> Tensor:
     return low + (high - low) * _random(torch.rand, batch, generator, shape)
+
+
+def _mean(batch: Batch, values: Tensor) -> Tensor:
+    """(B, 1, C): the mean of `values` (B, N, C) over each cloud's own points."""
+    count = valid_mask(values, batch.lengths).sum(1).clamp(min=1)
+    return zero_padding(values, batch.lengths).sum(1, keepdim=True) / count[:, None, None]
 
 
 def _unpadded(batch: Batch, new: Tensor, old: Tensor) -> Tensor:

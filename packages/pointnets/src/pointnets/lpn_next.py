@@ -17,10 +17,17 @@ from lean_blocks import (
     lean_grouping,
     max_over_points,
 )
-from pointops_core import Neighbors, take_rows
+from pointops_core import Neighbors, knn, take_rows
 
+from . import descriptors
 from .registry import ModelConfig, configure, register_model
 from .segmenter import Inputs, Segmenter
+
+# For upright scenes.
+_NEAREST = 6  # neighbours in the smaller of the two neighbourhoods whose shape is measured
+_COLUMN = 12  # neighbours in plan
+_SHAPED_LEVELS = 3
+_VERTICAL_SCALE = 3.0  # classes differ by smaller steps in height than in plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +50,18 @@ class NextConfig(ModelConfig):
     """Pool differences of features. Otherwise pool the features and apply ReLU, as convPN does."""
     zero_init: bool = False
     """Start each block's MLP at zero."""
+    upright: bool = False
+    """For scenes with z up: also read local shape, texture, height bands and vertical columns."""
+    height_feature: int | None = None
+    """The feature that an upright network cuts into bands, from 0 to 2.4. By default it cuts z."""
 
     def __post_init__(self) -> None:
         if not len(self.widths) == len(self.depths) == len(self.decoder_widths) > 0:
             raise ValueError("widths, depths and decoder_widths need one entry for each level")
         if not 0 < self.share < 1:
             raise ValueError(f"share must be above 0 and below 1, not {self.share}")
+        if self.height_feature not in (None, *range(self.in_channels)):
+            raise ValueError(f"height_feature {self.height_feature} is not one of the features")
         self.require_positive("widths", "decoder_widths", "expansion", "head_width")
         self.require_positive("neighbors", "offset_scale")
 
@@ -102,6 +115,41 @@ def _spacing(neighbors: Neighbors) -> Tensor:
     return torch.where(total > 0, total / found.sum((1, 2), keepdim=True), 1)
 
 
+def _stretched(pos: Tensor, vertical: float) -> Tensor:
+    return torch.cat([pos[..., :2], vertical * pos[..., 2:]], 2)
+
+
+class UprightStem(Transition):
+    """A layer on each point's inputs and descriptors, then pooling over the points nearest in plan,
+    which reaches through a canopy or a roof where a sphere of neighbours cannot."""
+
+    def __init__(self, in_channels: int, config: NextConfig) -> None:
+        fixed = 2 * descriptors.SHAPE_WIDTH + descriptors.COLUMN_WIDTH + descriptors.BANDS
+        super().__init__(in_channels + 2 * config.in_channels + fixed, config.widths[0])
+        self.pool = Pool(config.widths[0], config.widths[0])
+        self.height_feature = config.height_feature
+
+    def forward(  # type: ignore[override]
+        self, own: Tensor, inputs: Inputs, pos: Tensor, index: Tensor
+    ) -> Tensor:
+        lengths, feature = inputs.lengths, self.height_feature
+        # The search is on unscaled positions, since the scale's rounding would reorder ties.
+        plan = _stretched(inputs.pos, 0)
+        column = knn(plan, plan, _COLUMN, lengths=lengths, query_lengths=lengths, check=False).index
+        height = inputs.pos[..., 2] if feature is None else inputs.features[..., feature]
+        offsets = descriptors.offsets(pos, index)
+        described = (
+            descriptors.local_shape(offsets),
+            descriptors.local_shape(offsets[:, :, :_NEAREST]),
+            descriptors.column_profile(descriptors.offsets(pos[..., 2:], column)[:, 0]),
+            descriptors.texture(inputs.features, index),
+            descriptors.bands(height[..., None]),
+        )
+        x = torch.cat([own, *(part.to(own.dtype) for part in described)], 2)
+        x = super().forward(x, lengths)
+        return self.pool(x, _stretched(pos, 0), column, lengths, x, relative=True)
+
+
 class LpnNext(Segmenter):
     """Blocks at each level, strided pooling between levels, and one decoder layer for each."""
 
@@ -111,7 +159,10 @@ class LpnNext(Segmenter):
     def __init__(self, config: NextConfig) -> None:
         super().__init__(config)
         widths, decoder = config.widths, config.decoder_widths
-        self.stem = Transition(3 + config.in_channels + config.num_categories, widths[0])
+        own = 3 + config.in_channels + config.num_categories
+        self.stem = UprightStem(own, config) if config.upright else Transition(own, widths[0])
+        shaped = widths[1:_SHAPED_LEVELS] if config.upright else ()
+        self.shapes = nn.ModuleList(Transition(descriptors.SHAPE_WIDTH, width) for width in shaped)
         steps = list(pairwise(widths))
         self.downs = nn.ModuleList(Pool(*step) for step in steps)
         self.shortcuts = nn.ModuleList(Transition(*step) for step in steps)
@@ -129,7 +180,9 @@ class LpnNext(Segmenter):
         shares = [config.share**level for level in range(1, len(config.widths))]
         geometry = Geometry(inputs.pos, shares, inputs.lengths, start=inputs.start)
         category = inputs.category.expand(-1, xyz.shape[1], -1)
-        x, skips = self.stem(torch.cat([xyz, inputs.features, category], 2), inputs.lengths), []
+        x, skips = torch.cat([xyz, inputs.features, category], 2), []
+        if not config.upright:
+            x = self.stem(x, inputs.lengths)
         for level, blocks in enumerate(self.stages):
             neighbors, lengths = (
                 geometry.neighbors(level, config.neighbors),
@@ -137,6 +190,13 @@ class LpnNext(Segmenter):
             )
             # Offsets are in units of the level's own spacing, whatever the size and density.
             pos = geometry[level].pos / (_spacing(neighbors) / config.offset_scale)
+            if config.upright:
+                if level == 0:
+                    x = self.stem(x, inputs, pos, neighbors.index)
+                elif level < _SHAPED_LEVELS:
+                    shape = descriptors.local_shape(descriptors.offsets(pos, neighbors.index))
+                    x = self.shapes[level - 1](shape.to(xyz.dtype), lengths, residual=x)
+                pos = _stretched(pos, _VERTICAL_SCALE)
             for block in blocks.children():
                 x = block(x, pos, neighbors.index, lengths)
             skips.append(x)

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pointnets
-from pointdata.datasets import DataOptions, Dataset, open_dataset
+from pointdata.datasets import DataOptions, Dataset, ScanFraming, open_dataset
 from pointinfer.errors import RunError
 from pointinfer.run import build_model
 from pointinfer.spec import DataSpec, EvaluationSpec, ModelSpec, RunSpec, TrainingSpec
@@ -15,9 +15,11 @@ from pointtrain.recipes import (
     DEFAULT_MODEL,
     DEFAULT_RECIPE,
     Settings,
+    apart_from_data,
     overrides,
     recipe_fields,
     recipe_settings,
+    scene_fields,
 )
 
 # These decide how the work is done, so a resumed run may change them, as it may its devices.
@@ -28,9 +30,8 @@ _NO_DEPARTURE = (*BUDGETS, "votes", "checkpoint", "sync_norm", "precision")
 
 def check_model(config: TrainConfig) -> None:
     """Refuse a misspelt network or field before any data is read."""
-    build_model(
-        ModelSpec(config.model or DEFAULT_MODEL, 2, 3, 0, model_fields(config.model_options))
-    )
+    fields = apart_from_data(model_fields(config.model_options))
+    build_model(ModelSpec(config.model or DEFAULT_MODEL, 2, 3, 0, fields))
 
 
 def open_data(config: TrainConfig, stored: RunSpec | None) -> Dataset:
@@ -123,7 +124,10 @@ def _data_options(config: TrainConfig) -> DataOptions:
 
 def _model_spec(config: TrainConfig, settings: Settings, dataset: Dataset) -> ModelSpec:
     schema, name = dataset.schema, config.model or DEFAULT_MODEL
-    from_recipe = recipe_fields(config.recipe or DEFAULT_RECIPE, name, dataset.kind)
+    recipe = config.recipe or DEFAULT_RECIPE
+    from_recipe = recipe_fields(recipe, name, dataset.kind)
+    if isinstance(dataset.framing, ScanFraming) and not dataset.framing.objects:
+        from_recipe |= scene_fields(recipe, name, schema.feature_names)
     spec = ModelSpec(
         name=name,
         num_classes=len(schema.class_names),

@@ -131,6 +131,9 @@ _ON_DATA: dict[str, dict[str, Any]] = {
     "scannet": {"protocol": "sampled"},
 }
 
+_UPRIGHT_MODELS = ("lpn_next", "lpn_next_small", "lpn_next_large")
+_HEIGHT_FIELD = "height_feature"
+
 # Fields of DataOptions. Each kind of data takes those that concern it.
 DATA_OPTIONS: dict[RecipeName, dict[str, Any]] = {
     "modern": {},
@@ -156,6 +159,19 @@ def recipe_fields(recipe: RecipeName, model: str, kind: str) -> dict[str, Any]:
     if recipe == "modern":
         return {"offset_scale": 4.0}
     return {"strided": True} if kind == "partnet" else {}
+
+
+def scene_fields(recipe: RecipeName, model: str, features: tuple[str, ...]) -> dict[str, Any]:
+    """The config fields that the recipe gives a network on users' scenes with these features."""
+    if recipe != "modern" or model not in _UPRIGHT_MODELS:
+        return {}
+    height = features.index("log_height") if "log_height" in features else None
+    return {"upright": True, _HEIGHT_FIELD: height}
+
+
+def apart_from_data(fields: dict[str, Any]) -> dict[str, Any]:
+    """The config fields that hold whatever the data."""
+    return {name: value for name, value in fields.items() if name != _HEIGHT_FIELD}
 
 
 def overrides(config: TrainConfig) -> dict[str, Any]:

@@ -7,10 +7,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
+import pointnets
 from pointinfer.errors import RunError
 from pointinfer.run import build_model, load
 from pointinfer.spec import RunSpec
 from pointtrain.config import TrainConfig
+from pointtrain.recipes import apart_from_data
 
 logger = logging.getLogger(__name__)
 
@@ -20,12 +22,14 @@ def with_network(config: TrainConfig) -> tuple[TrainConfig, RunSpec | None]:
     if config.init is None:
         return config, None
     folder = Path(config.init).expanduser()
-    earlier = load(folder, device="cpu").spec
+    run = load(folder, device="cpu")
+    earlier = run.spec
     if config.out is not None and Path(config.out).expanduser().resolve() == folder.resolve():
         raise RunError("--init and --out are the same run: give the new run a folder of its own")
     if config.model not in (None, earlier.model.name):
         raise RunError(f"{folder} is a run of {earlier.model.name}, not of {config.model}")
-    options = {**earlier.model.fields, **config.model_options}
+    # With its defaults spelt out, so that no recipe changes the network under the weights.
+    options = {**apart_from_data(pointnets.model_fields(run.model)), **config.model_options}
     return replace(config, model=earlier.model.name, model_options=options), earlier
 
 
