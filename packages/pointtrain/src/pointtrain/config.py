@@ -54,7 +54,8 @@ class TrainConfig:
     """Passes over the training data."""
 
     minutes: float | None = None
-    """Instead of epochs: as many steps as fit in this much training time."""
+    """Instead of epochs: as many steps as fit in this much training time. A few small scenes
+    take less, since more would overfit them."""
 
     steps: int | None = None
     """Instead of epochs: optimiser steps."""

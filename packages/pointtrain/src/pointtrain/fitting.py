@@ -112,7 +112,13 @@ def _train(
 
     if config.minutes is not None and not config.resume:
         trial = Stepper(_first_weights(spec), spec, team)
-        steps = _steps_within(60 * config.minutes, trial, stream(range(2**31)), team)
+        most = spec.training.steps
+        steps = _steps_within(60 * config.minutes, most, trial, stream(range(2**31)), team)
+        if steps == most:
+            team.say(
+                f"Training will end before {config.minutes:g} minutes: more steps would learn so "
+                "little data by heart, and label new scans worse. --steps sets any length."
+            )
         spec = replace(spec, training=replace(spec.training, steps=steps))
         del trial
     team.lead(lambda: _begin(folder, spec, resume=config.resume))
@@ -130,9 +136,9 @@ def _first_weights(spec: RunSpec) -> nn.Module:
 
 
 def _steps_within(
-    seconds: float, trial: Stepper, batches: Iterator[list[Piece]], team: Team
+    seconds: float, most: int, trial: Stepper, batches: Iterator[list[Piece]], team: Team
 ) -> int:
-    """How many steps fit in `seconds`, less the time that this trial takes."""
+    """How many steps fit in `seconds`, less the time that this trial takes, up to `most`."""
 
     def timed_step() -> float:
         began = time.monotonic()
@@ -145,9 +151,11 @@ def _steps_within(
     enough = min(TRIAL_SHARE * seconds, MAX_TRIAL_SECONDS)
     times = [timed_step()]
     while sum(times) < enough:
+        if len(times) > UNTIMED_STEPS and most * max(times) < seconds / 2:
+            return most
         times.append(timed_step())
     settled = statistics.fmean(times[len(times) // 2 :])  # early steps still fill caches
-    return max(1, int((seconds - sum(times)) / settled))
+    return min(most, max(1, int((seconds - sum(times)) / settled)))
 
 
 def _begin(folder: Path, spec: RunSpec, *, resume: bool) -> None:

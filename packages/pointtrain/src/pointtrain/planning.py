@@ -1,11 +1,13 @@
 """From a user's config to the spec of a new run, or to a stored run that it may continue."""
 
 import json
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import pointnets
 from pointdata.datasets import DataOptions, Dataset, ScanFraming, open_dataset
+from pointdata.datasets.scans.dataset import Scans
 from pointinfer.errors import RunError
 from pointinfer.run import build_model
 from pointinfer.spec import DataSpec, EvaluationSpec, ModelSpec, RunSpec, TrainingSpec
@@ -14,12 +16,14 @@ from pointtrain.recipes import (
     DATA_OPTIONS,
     DEFAULT_MODEL,
     DEFAULT_RECIPE,
+    UPRIGHT,
     Settings,
     apart_from_data,
     overrides,
     recipe_fields,
     recipe_settings,
     scene_fields,
+    useful_steps,
 )
 
 # These decide how the work is done, so a resumed run may change them, as it may its devices.
@@ -46,9 +50,14 @@ def open_data(config: TrainConfig, stored: RunSpec | None) -> Dataset:
 
 
 def plan(config: TrainConfig, dataset: Dataset, plugins: list[str]) -> RunSpec:
-    """The spec of a new run. With a budget in minutes, its step count is still to be measured."""
+    """The spec of a new run. With a budget in minutes, its step count is only an upper bound."""
     name, recipe = config.model or DEFAULT_MODEL, config.recipe or DEFAULT_RECIPE
-    settings = replace(recipe_settings(recipe, name, dataset.kind), **overrides(config))
+    settings = recipe_settings(recipe, name, dataset.kind)
+    model = _model_spec(config, settings, dataset)
+    upright = recipe == "modern" and model.fields.get("upright")
+    if upright and config.init is None:
+        settings = replace(settings, **UPRIGHT)
+    settings = replace(settings, **overrides(config))
     dataset.split("train")
     data = DataSpec(
         kind=dataset.kind,
@@ -63,9 +72,13 @@ def plan(config: TrainConfig, dataset: Dataset, plugins: list[str]) -> RunSpec:
     )
     steps_per_epoch = -(-len(dataset.epoch(data.trained())) // settings.batch_size)
     steps = settings.steps or (settings.epochs or 1) * steps_per_epoch
+    if settings.minutes is not None:
+        steps = sys.maxsize
+    if upright and isinstance(dataset, Scans) and not (config.steps or config.epochs):
+        steps = min(steps, useful_steps(dataset.crops(data.trained()), settings.batch_size))
     departures = _departures(config, settings, dataset.kind)
     return RunSpec(
-        model=_model_spec(config, settings, dataset),
+        model=model,
         plugins=plugins,
         training=TrainingSpec(
             recipe=recipe,

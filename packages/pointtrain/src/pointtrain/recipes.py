@@ -1,5 +1,6 @@
 """The numbers of both recipes. Nothing here imports torch."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -53,6 +54,8 @@ MODERN = Settings()
 DEMO = replace(MODERN, epochs=5, batch_size=8)
 # A scan's validation area is small, so the end of the schedule is a steadier choice than its best.
 SCANS = replace(MODERN, batch_size=4, smoothing=0.05, checkpoint="last")
+# For an upright network that starts afresh. These would soon erase the weights of --init.
+UPRIGHT: dict[str, Any] = {"learning_rate": 0.02, "weight_decay": 0.3}
 
 # The paper's own training, for PointNet++ and the networks derived from it. Built-in networks
 # have the paper's dropout by default.
@@ -167,6 +170,14 @@ def scene_fields(recipe: RecipeName, model: str, features: tuple[str, ...]) -> d
         return {}
     height = features.index("log_height") if "log_height" in features else None
     return {"upright": True, _HEIGHT_FIELD: height}
+
+
+def useful_steps(crops: float, batch_size: int) -> int:
+    """The steps after which an upright network starts to learn by heart scenes that fill `crops`.
+
+    About 80 passes suit 20 crops. Passes grow with the data, so this binds only when it is small.
+    """
+    return math.ceil(max(1200, 4 * crops**2) / batch_size)
 
 
 def apart_from_data(fields: dict[str, Any]) -> dict[str, Any]:

@@ -106,12 +106,16 @@ class Scans(Dataset):
             for name, part in self._parts.items()
         }
 
+    def crops(self, names: list[str]) -> float:
+        """How many crops the labelled cells of these samples would fill."""
+        cells = sum(int(self._parts[name].patches[:, 3].sum()) for name in names)
+        return cells / self.framing.points
+
     def epoch(self, names: list[str]) -> list[str]:
         if self.framing.objects:
             return names
         patches = [self._parts[name].patches for name in names]
-        cells = sum(int(table[:, 3].sum()) for table in patches)
-        crops = np.clip(cells / self.framing.points, *_EPOCH_CROPS)
+        crops = np.clip(self.crops(names), *_EPOCH_CROPS)
         appeal = np.array([self._appeal[table[:, 2]] @ table[:, 3] for table in patches])
         repeats = np.maximum(np.rint(crops * appeal / appeal.sum()), 1).astype(int)
         return [name for name, count in zip(names, repeats, strict=True) for _ in range(count)]
