@@ -14,7 +14,7 @@ from pointdata import PointCloud
 from pointdata.datasets import DataOptions
 from pointdata.datasets.scans.codes import Rules
 from pointinfer.run import rebuild_model
-from pointtrain import TrainConfig, fit, transfer
+from pointtrain import TrainConfig, fit, planning, transfer
 from pointtrain.step import Stepper
 
 
@@ -144,6 +144,34 @@ def test_init_finds_the_height_among_other_inputs(run, train, scene, inputs, hei
     pointdata.write("a.ply", scene(5))
     fields = train("a.ply", "tuned", init=run.folder, inputs=inputs).spec.model.fields
     assert (fields["upright"], fields["height_feature"]) == (True, height)
+
+
+@pytest.mark.parametrize(
+    ("side", "options", "steps"),
+    [
+        (24, {}, 300),
+        (24, {"minutes": 600}, 300),
+        (24, {"minutes": 600, "batch_size": 8}, 150),
+        (24, {"steps": 5000}, 5000),
+        (24, {"epochs": 50}, 800),
+        (24, {"model": "lpn"}, 800),
+        (24, {"model_options": {"upright": False}}, 800),
+        (60, {}, 800),
+    ],
+)
+def test_only_small_scenes_without_a_fixed_length_end_early(scene, side, options, steps):
+    pointdata.write("a.ply", scene(side=side))
+    config = TrainConfig(data="a.ply", data_options={"points": 512}, **options)
+    assert planning.plan(config, planning.open_data(config, None), []).training.steps == steps
+
+
+def test_minutes_stop_at_the_useful_steps_and_say_so(scene, monkeypatch, caplog):
+    monkeypatch.setattr(planning, "useful_steps", lambda crops, batch_size: 3)
+    pointdata.write("a.ply", scene())
+    with caplog.at_level("INFO", "pointtrain"):
+        run = fit(TrainConfig(data="a.ply", minutes=600, data_options={"points": 256}))
+    assert (run.step, run.finished) == (3, True)
+    assert "will end before 600 minutes" in caplog.text
 
 
 def test_flags_and_config_files_say_the_same():
