@@ -116,8 +116,8 @@ def _train(
         steps = _steps_within(60 * config.minutes, most, trial, stream(range(2**31)), team)
         if steps == most:
             team.say(
-                f"Training will end before {config.minutes:g} minutes: more steps would learn so "
-                "little data by heart, and label new scans worse. --steps sets any length."
+                f"Training will end before {config.minutes:g} minutes: with so little data, more "
+                "steps tend to overfit. --steps sets any length."
             )
         spec = replace(spec, training=replace(spec.training, steps=steps))
         del trial
