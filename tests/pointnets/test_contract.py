@@ -183,6 +183,7 @@ TINY_NEXT = {"widths": [8, 8], "depths": [1, 1], "decoder_widths": [8, 8]}
     ("variant", "fields"), [("deep_lpn", TINY_LPN), ("lpn_next", TINY_NEXT), ("upright", TINY_NEXT)]
 )
 def test_compiles_as_one_graph_and_exports(variant, fields):
+    torch.compiler.reset()  # a second value of `share` would become an untraceable symbol
     model, (inputs, labels) = build(variant, **fields).double(), batch(dtype=torch.double)
     twin, options = copy.deepcopy(model), {"labels": labels, "lengths": torch.tensor([50, 30])}
     twin.compile(fullgraph=True, backend="aot_eager")
