@@ -127,8 +127,9 @@ def test_any_number_of_points_gives_torchs_labels(
             None, {k: x.numpy() for k, x in inputs.items() if x is not None}
         )
         expected = model(**inputs).detach().numpy()
-        np.testing.assert_allclose(logits, expected, rtol=1e-4, atol=3e-4)
-        choice = np.array(allowed)[logits[..., allowed].argmax(2)]  # rounding may break a near tie
+        upright = fields.get("upright")  # its logarithms round more, which may break a near tie
+        np.testing.assert_allclose(logits, expected, rtol=1e-4, atol=3e-4 if upright else 1e-4)
+        choice = np.array(allowed)[(logits if upright else expected)[..., allowed].argmax(2)]
         np.testing.assert_array_equal(labels, np.array(CODES)[choice])
     assert len(np.unique(labels)) > 1
 
