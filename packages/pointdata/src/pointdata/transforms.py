@@ -15,13 +15,18 @@ from torch import Generator, Tensor
 from pointdata.batch import Batch
 from pointdata.datasets.base import COLORS, NORMALS, Framing, Schema
 from pointdata.datasets.options import Recipe, check_choice
-from pointdata.datasets.scans.framing import ScanFraming
+from pointdata.datasets.scans.framing import FEATURE_LIMIT, ScanFraming
+from pointdata.datasets.scans.inputs import HEIGHTS
 from pointdata.datasets.shapes import ShapeFraming
 from pointdata.errors import DataError
 from pointops_core import valid_mask, zero_padding
+from pointops_core.layout import lengths_of
 
 Transform = Callable[[Batch, Generator | None], Batch]
 Columns = tuple[int, ...]
+
+# Classes near the ground are often defined by their height, so that part is never stretched.
+_KNEE_METRES, _KNEE_CELLS = 3.0, 20
 
 
 class Compose:
@@ -67,6 +72,42 @@ class Scale:
         return _with_columns(
             batch, self.normals, lambda n: torch.nn.functional.normalize(n / factor, dim=2)
         )
+
+
+@dataclass(frozen=True)
+class StretchHeights:
+    """Makes whatever rises over `knee` above the ground taller or shorter, by a factor of up to
+    `most`, so that a network does not tell trees from roofs by the heights it happened to see.
+
+    `heights` names a scan's three height features, which change to match. It must come before any
+    scaling, since the first of them and `knee` are in the positions' units.
+    """
+
+    heights: Columns
+    knee: float
+    most: float = 2.2
+    normals: Columns = ()
+
+    def __post_init__(self) -> None:
+        if not (len(self.heights) == len(HEIGHTS) and self.knee > 0 and self.most >= 1):
+            raise DataError(f"{self} needs the columns of {HEIGHTS}, knee > 0 and most >= 1.")
+
+    def __call__(self, batch: Batch, generator: Generator | None = None) -> Batch:
+        factor = self.most ** _uniform(batch, generator, (1, 1), -1, 1)
+        height = _columns(batch, self.heights)[..., :1]
+        rise = (height - self.knee).clamp(min=0) * (factor - 1)
+        ratio = 1 + rise / height.clamp(min=self.knee)
+
+        def stretch(heights: Tensor) -> Tensor:
+            logs = ((2 * heights[..., 1:]).sinh() * ratio).asinh() / 2
+            return torch.cat([(height + rise).clamp(max=FEATURE_LIMIT), logs], 2)
+
+        def tilt(normals: Tensor) -> Tensor:
+            up = normals[..., 2:] / factor.where(height > self.knee, 1)
+            return torch.nn.functional.normalize(torch.cat([normals[..., :2], up], 2), dim=2)
+
+        batch = _moved(batch, batch.pos + torch.nn.functional.pad(rise, (2, 0)))
+        return _with_columns(_with_columns(batch, self.heights, stretch), self.normals, tilt)
 
 
 @dataclass(frozen=True)
@@ -205,6 +246,9 @@ def augmentation(schema: Schema, framing: Framing, recipe: Recipe) -> Compose:
         if shapes:
             steps.append(Scale(0.9, 1.1, normals))
         else:
+            if heights := feature_columns(schema, HEIGHTS):
+                knee = max(_KNEE_METRES, _KNEE_CELLS * framing.grid) / (framing.size / 2)
+                steps.append(StretchHeights(heights, knee, normals=normals))
             steps += [Flip(normals=normals), Scale(0.8, 1.2, normals)]
             steps += [ColorJitter(colors)] if colors else []
         steps.append(Jitter(noise, 3 * noise))
@@ -231,7 +275,7 @@ def _uniform(
 
 def _mean(batch: Batch, values: Tensor) -> Tensor:
     """(B, 1, C): the mean of `values` (B, N, C) over each cloud's own points."""
-    count = valid_mask(values, batch.lengths).sum(1).clamp(min=1)
+    count = lengths_of(values, batch.lengths).clamp(min=1)
     return zero_padding(values, batch.lengths).sum(1, keepdim=True) / count[:, None, None]
 
 
@@ -245,13 +289,19 @@ def _moved(batch: Batch, pos: Tensor) -> Batch:
     return replace(batch, pos=_unpadded(batch, pos, batch.pos))
 
 
-def _with_columns(batch: Batch, columns: Columns, change: Callable[[Tensor], Tensor]) -> Batch:
-    if not columns:
-        return batch
+def _columns(batch: Batch, columns: Columns) -> Tensor:
+    """(B, N, len(columns)) of the features."""
     if batch.features is None or max(columns) >= batch.features.shape[2]:
         raise DataError(f"The batch has no feature columns {columns}.")
     # Column by column: a list as an index is copied to the device, which waits for it.
-    old = torch.stack([batch.features[..., column] for column in columns], 2)
+    return torch.stack([batch.features[..., column] for column in columns], 2)
+
+
+def _with_columns(batch: Batch, columns: Columns, change: Callable[[Tensor], Tensor]) -> Batch:
+    if not columns:
+        return batch
+    old = _columns(batch, columns)
+    assert batch.features is not None
     new, features = _unpadded(batch, change(old).to(old.dtype), old), batch.features.clone()
     for column, values in zip(columns, new.unbind(2), strict=True):
         features[..., column] = values

@@ -18,6 +18,7 @@ from pointdata.datasets.scans.survey import TELLING_POINTS, Survey
 from pointdata.errors import DataError
 
 CORE = 0.8  # a square's side, as a share of its tile's
+FEATURE_LIMIT = 4.0  # for scaled measures, and for heights in half-tiles
 
 _MAX_CELLS_ACROSS = 10_000
 _MAX_CROWDING = 4  # a tile with this many times `points` is cut in four
@@ -98,11 +99,12 @@ class ScanFraming(Framing):
         columns: list[np.ndarray] = [cells["bounded"].astype(np.float32)]
         for values, name in zip(cells["measures"].T, fields.measures(self.inputs), strict=True):
             low, middle, high = self.spread[name]
-            columns.append(np.arcsinh((values - middle) * (3 / (high - low or 3))).clip(-4, 4))
+            scaled = np.arcsinh((values - middle) * (3 / (high - low or 3)))
+            columns.append(scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT))
         if fields.HEIGHT in self.inputs:
             heights = cells["heights"].astype(np.float32)
-            columns.append((heights[:, 0] * (2 * self.grid / self.size)).clip(-4, 4))
-            columns.append(np.arcsinh(heights) / 2)
+            scaled = heights[:, 0] * (2 * self.grid / self.size)
+            columns += [scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT), np.arcsinh(heights) / 2]
         return np.nan_to_num(np.column_stack(columns), copy=False)
 
     def draw(self, sample: Sample, rng: np.random.Generator) -> Sample:
