@@ -11,11 +11,12 @@ import torch
 
 import pointdata
 import pointnets
-from lpn_benchmark import cases, measure, page, published, results, targets
+from lpn_benchmark import cases, measure, page, published, results, runner, targets
 from lpn_benchmark.cli import main
 from lpn_benchmark.config import Config
 from lpn_benchmark.processes import WEIGHING, launcher
 from lpn_benchmark.work import Bench, Skip, clouds, files, ops
+from pointinfer.errors import RunError
 
 DOCS = Path(__file__).parents[2] / "docs"
 MACHINE = {
@@ -52,6 +53,22 @@ def record(seconds, mib=0, agrees=True, **params):
 def document(suite, found, **changes):
     head = {"format": 1, "suite": suite, "quick": False, "data": None, "machine": MACHINE}
     return head | {"cases": found} | changes
+
+
+@pytest.mark.parametrize(
+    ("suite", "change", "cause"),
+    [
+        ("io", {}, "suite is ops there and io here"),
+        ("ops", {"threads": 4}, "threads is 2 there and 4 here"),
+        ("ops", {"versions": {"fpsample": "1.0"}}, "fpsample is absent there and 1.0 here"),
+    ],
+)
+def test_results_of_other_conditions_are_not_mixed(tmp_path, suite, change, cause):
+    path = tmp_path / "ops.json"
+    path.write_text(json.dumps(document("ops", {})), "utf-8")
+    config = Config(suite, only="knn", json=path)
+    with pytest.raises(RunError, match=f"ops.json: {cause}. Choose"):
+        runner._begin(config, {"status": "ok", "machine": MACHINE | change})
 
 
 def test_the_page_matches_its_json():

@@ -56,9 +56,20 @@ def _begin(config: Config, described: Record) -> Record:
     if config.only is None or config.json is None or not config.json.exists():
         return document | {"cases": {}}
     earlier = results.load(config.json)
-    if changed := [key for key in document if earlier[key] != document[key]]:
-        raise RunError(f"{config.json} has results of another {changed[0]}: choose another file")
+    was, now = _conditions(earlier), _conditions(document)
+    if changes := [
+        f"{name} is {was.get(name, 'absent')} there and {now.get(name, 'absent')} here"
+        for name in was | now
+        if was.get(name) != now.get(name)
+    ]:
+        raise RunError(f"cannot add to {config.json}: {'; '.join(changes)}. Choose another file.")
     return earlier
+
+
+def _conditions(document: Record) -> Record:
+    """All that the results in one file share."""
+    flat = document | document["machine"] | document["machine"]["versions"]
+    return {key: flat[key] for key in flat if key not in ("cases", "machine", "versions")}
 
 
 def _measure(case: Case, timer: Launch, weigher: Launch | None) -> Record:
