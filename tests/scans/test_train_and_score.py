@@ -172,6 +172,7 @@ def test_minutes_stop_at_the_useful_steps_and_say_so(scene, monkeypatch, caplog)
         run = fit(TrainConfig(data="a.ply", minutes=600, data_options={"points": 256}))
     assert (run.step, run.finished) == (3, True)
     assert "will end before 600 minutes" in caplog.text
+    assert "Training upright lpn_next on" in caplog.text
 
 
 def test_flags_and_config_files_say_the_same():

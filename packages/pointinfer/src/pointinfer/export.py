@@ -47,6 +47,7 @@ def export_onnx(
         run = load(run, checkpoint=checkpoint, device="cpu", plugins=plugins)
     elif checkpoint not in (None, run.checkpoint):
         raise RunError(f"this run was loaded with its {run.checkpoint} weights: pass its folder")
+    logger.info(f"Converting {run.spec.model.name} and checking it in ONNX Runtime.")
     content = convert(run.model, run.spec, _metadata(run))
     with atomic_write(path) as temporary:
         temporary.write_bytes(content)

@@ -164,8 +164,9 @@ def _begin(folder: Path, spec: RunSpec, *, resume: bool) -> None:
     spec.write(folder)
     training = spec.training
     data = "synthetic demo shapes" if spec.schema.synthetic else f"samples of {spec.data.kind}"
+    network = "upright " * bool(spec.model.fields.get("upright")) + spec.model.name
     logger.info(
-        f"Training {spec.model.name} on {len(spec.data.trained()):,} {data} into {folder}: "
+        f"Training {network} on {len(spec.data.trained()):,} {data} into {folder}: "
         f"{training.recipe} recipe, {training.steps:,} steps of {training.settings['batch_size']} "
         f"({training.steps / training.steps_per_epoch:.4g} epochs)."
     )
