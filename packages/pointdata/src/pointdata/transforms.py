@@ -25,8 +25,8 @@ from pointops_core.layout import lengths_of
 Transform = Callable[[Batch, Generator | None], Batch]
 Columns = tuple[int, ...]
 
-# Classes near the ground are often defined by their height, so that part is never stretched.
-_KNEE_METRES, _KNEE_CELLS = 3.0, 20
+# Surveys divide vegetation at heights of up to 5 m, so that part is never lifted.
+_LIFT_METRES, _LIFT_CELLS = 5.0, 20
 
 
 class Compose:
@@ -75,39 +75,36 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class StretchHeights:
-    """Makes whatever rises over `knee` above the ground taller or shorter, by a factor of up to
-    `most`, so that a network does not tell trees from roofs by the heights it happened to see.
+class Lift:
+    """In half of the clouds, raises all that is over `level` above the ground by one distance of up
+    to `most`. Crowns and roofs keep their shape, and can no longer be told apart by their height.
 
-    `heights` names a scan's three height features, which change to match. It must come before any
-    scaling, since the first of them and `knee` are in the positions' units.
+    `heights` names a scan's three height features, which change to match, and `cell` is the side of
+    its grid cells. Lengths are in the positions' units, so this must come before any scaling.
     """
 
     heights: Columns
-    knee: float
-    most: float = 2.2
-    normals: Columns = ()
+    level: float
+    most: float
+    cell: float
 
     def __post_init__(self) -> None:
-        if not (len(self.heights) == len(HEIGHTS) and self.knee > 0 and self.most >= 1):
-            raise DataError(f"{self} needs the columns of {HEIGHTS}, knee > 0 and most >= 1.")
+        if len(self.heights) != len(HEIGHTS) or min(self.level, self.most, self.cell) <= 0:
+            raise DataError(f"{self} needs the columns of {HEIGHTS}, and lengths above 0.")
 
     def __call__(self, batch: Batch, generator: Generator | None = None) -> Batch:
-        factor = self.most ** _uniform(batch, generator, (1, 1), -1, 1)
-        height = _columns(batch, self.heights)[..., :1]
-        rise = (height - self.knee).clamp(min=0) * (factor - 1)
-        ratio = 1 + rise / height.clamp(min=self.knee)
+        distance = _uniform(batch, generator, (1, 1), -self.most, self.most).clamp(min=0)
+        rise = distance * (_columns(batch, self.heights[:1]) > self.level)
 
-        def stretch(heights: Tensor) -> Tensor:
-            logs = ((2 * heights[..., 1:]).sinh() * ratio).asinh() / 2
-            return torch.cat([(height + rise).clamp(max=FEATURE_LIMIT), logs], 2)
-
-        def tilt(normals: Tensor) -> Tensor:
-            up = normals[..., 2:] / factor.where(height > self.knee, 1)
-            return torch.nn.functional.normalize(torch.cat([normals[..., :2], up], 2), dim=2)
+        def lifted(heights: Tensor) -> Tensor:
+            over_ground, over_lowest = ((2 * heights[..., 1:]).sinh() * self.cell).split(1, 2)
+            lowest_stays = over_ground - over_lowest <= self.level
+            lengths = torch.cat([over_ground + rise, over_lowest + rise * lowest_stays], 2)
+            linear = (heights[..., :1] + rise).clamp(max=FEATURE_LIMIT)
+            return torch.cat([linear, (lengths / self.cell).asinh() / 2], 2)
 
         batch = _moved(batch, batch.pos + torch.nn.functional.pad(rise, (2, 0)))
-        return _with_columns(_with_columns(batch, self.heights, stretch), self.normals, tilt)
+        return _with_columns(batch, self.heights, lifted)
 
 
 @dataclass(frozen=True)
@@ -242,16 +239,16 @@ def augmentation(schema: Schema, framing: Framing, recipe: Recipe) -> Compose:
         return Compose([] if shapes else [Rotate(normals=normals), PointDropout()])
     steps: list[Transform] = [] if shapes else [Rotate(normals=normals)]
     if isinstance(framing, ScanFraming):  # sizes tell objects apart, and the grid sets the noise
-        noise = 0.05 * framing.grid / (framing.size / 2)
+        cell = framing.grid / (framing.size / 2)
         if shapes:
             steps.append(Scale(0.9, 1.1, normals))
         else:
             if heights := feature_columns(schema, HEIGHTS):
-                knee = max(_KNEE_METRES, _KNEE_CELLS * framing.grid) / (framing.size / 2)
-                steps.append(StretchHeights(heights, knee, normals=normals))
+                level = max(_LIFT_METRES / framing.grid, _LIFT_CELLS) * cell
+                steps.append(Lift(heights, level, 3 * level, cell))
             steps += [Flip(normals=normals), Scale(0.8, 1.2, normals)]
             steps += [ColorJitter(colors)] if colors else []
-        steps.append(Jitter(noise, 3 * noise))
+        steps.append(Jitter(0.05 * cell, 0.15 * cell))
     else:
         steps += [Scale(0.8, 1.2, normals), Jitter(0.001, 0.005)]
     if colors:
