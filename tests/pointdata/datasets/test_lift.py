@@ -43,7 +43,7 @@ def test_features_are_those_of_a_scan_of_the_lifted_scene(heights, seed):
     torch.testing.assert_close(result.pos, expected.pos)
 
 
-@pytest.mark.parametrize(("grid", "level"), [(0.05, 5), (0.14, 5), (0.5, 10), (140, 2800)])
+@pytest.mark.parametrize(("grid", "level"), [(0.05, 5), (0.14, 5), (0.5, 10)])
 def test_what_is_over_five_metres_and_twenty_cells_rises_as_one(grid, level):
     framing = framing_of(grid)
     batch = collate([pole(framing, level * np.array([0, 0.5, 0.99, 1.01, 2]))] * 2000)
@@ -64,7 +64,8 @@ def test_a_bird_stays_near_its_crop():
     assert result.features[..., 0].max() == 4
 
 
-def test_objects_and_scenes_without_heights_are_not_lifted():
+def test_objects_rooms_in_millimetres_and_scenes_without_heights_are_not_lifted():
+    assert lift_of(framing_of(20)) is None
     assert lift_of(framing_of(0.14, objects=True)) is None
     assert lift_of(framing_of(0.14, inputs=("color",))) is None
 

@@ -27,6 +27,8 @@ Columns = tuple[int, ...]
 
 # Surveys divide vegetation at heights of up to 5 m, so that part is never lifted.
 _LIFT_METRES, _LIFT_CELLS = 5.0, 20
+# A coarser grid is too sparse to show crowns, or is a room's in centimetres or millimetres.
+_COARSEST_LIFTED = 1.0
 
 
 class Compose:
@@ -243,7 +245,8 @@ def augmentation(schema: Schema, framing: Framing, recipe: Recipe) -> Compose:
         if shapes:
             steps.append(Scale(0.9, 1.1, normals))
         else:
-            if heights := feature_columns(schema, HEIGHTS):
+            heights = feature_columns(schema, HEIGHTS)
+            if heights and framing.grid <= _COARSEST_LIFTED:
                 level = max(_LIFT_METRES / framing.grid, _LIFT_CELLS) * cell
                 steps.append(Lift(heights, level, 3 * level, cell))
             steps += [Flip(normals=normals), Scale(0.8, 1.2, normals)]
