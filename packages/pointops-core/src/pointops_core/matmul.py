@@ -1,17 +1,18 @@
 """Matrix products for use inside autograd functions: no gradient, and no autocast.
 
-On x86, float32 products go to oneDNN, which ships with torch. torch's default, MKL, uses only half
-the vector width of AMD processors.
+With AVX-512, float32 products go to oneDNN, which ships with torch. torch's default, MKL, uses only
+half the vector width of those AMD processors. With AVX2, MKL is the faster.
 """
 
 import os
-import platform
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
 
-_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
 
 # oneDNN and torch's wrapper each keep 1,024 plans, one for each shape, which comes to a gigabyte on
 # clouds of varying size. One network needs under 200. They read these on first use.
