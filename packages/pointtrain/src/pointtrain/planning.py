@@ -54,7 +54,8 @@ def plan(config: TrainConfig, dataset: Dataset, plugins: list[str]) -> RunSpec:
     name, recipe = config.model or DEFAULT_MODEL, config.recipe or DEFAULT_RECIPE
     settings = recipe_settings(recipe, name, dataset.kind)
     model = _model_spec(config, settings, dataset)
-    if _is_upright(config, model) and config.init is None:
+    upright = recipe == "modern" and model.fields.get("upright")
+    if upright and config.init is None:
         settings = replace(settings, **UPRIGHT)
     settings = replace(settings, **overrides(config))
     dataset.split("train")
@@ -72,7 +73,7 @@ def plan(config: TrainConfig, dataset: Dataset, plugins: list[str]) -> RunSpec:
     steps_per_epoch = -(-len(dataset.epoch(data.trained())) // settings.batch_size)
     steps = _budgeted_steps(settings, steps_per_epoch)
     fixed_length = config.steps or config.epochs
-    if _is_upright(config, model) and isinstance(dataset, Scans) and not fixed_length:
+    if upright and isinstance(dataset, Scans) and not fixed_length:
         steps = min(steps, useful_steps(dataset.crops(data.trained()), settings.batch_size))
     departures = _departures(config, settings, dataset.kind)
     return RunSpec(
@@ -123,11 +124,6 @@ def continued(config: TrainConfig, stored: RunSpec) -> RunSpec:
         training=replace(training, settings={**training.settings, **adjusted}),
         data=replace(stored.data, path=_absolute(config.data) or stored.data.path),
     )
-
-
-def _is_upright(config: TrainConfig, model: ModelSpec) -> bool:
-    """Whether the recipe's settings and step limit for upright networks apply."""
-    return config.recipe != "paper" and bool(model.fields.get("upright"))
 
 
 def _budgeted_steps(settings: Settings, steps_per_epoch: int) -> int:
