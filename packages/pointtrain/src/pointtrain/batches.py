@@ -19,6 +19,7 @@ from pointdata.batch import Batch, collate
 from pointdata.datasets.base import Dataset
 from pointdata.resident import ResidentShapes
 from pointinfer.options import BATCH_POINTS
+from pointtrain.mixing import Mix
 
 
 class Stream(IntEnum):
@@ -62,6 +63,7 @@ class StepBatches(data.Dataset[list[Piece]]):
         self.dataset = dataset
         self.names = dataset.epoch(names)
         self.seed = seed
+        self.mix: Mix | None = None  # set before streaming
         self.batch_size = batch_size
         self.steps_per_epoch = -(-len(self.names) // batch_size)
         shares = np.array_split(np.arange(batch_size), processes * accumulate)
@@ -115,7 +117,10 @@ class StepBatches(data.Dataset[list[Piece]]):
         for slot in slots:
             name = self.names[numbers[slot]]
             rng = np.random.default_rng(derive_seed(self.seed, Stream.DRAW, step, slot))
-            samples.append(self.dataset.draw(name, rng))
+            if self.mix is not None and self.mix.simulates(step, slot):
+                samples.append(self.mix.simulation.draw(rng))
+            else:
+                samples.append(self.dataset.draw(name, rng))
             starts.append(int(rng.integers(len(samples[-1].pos))))
         return Piece(collate(samples), torch.tensor(starts), slots[0])
 

@@ -55,7 +55,7 @@ class TrainConfig:
 
     minutes: float | None = None
     """Instead of epochs: as many steps as fit in this much training time. A few small scenes
-    take less, since more would overfit them."""
+    may take less, since more would overfit them."""
 
     steps: int | None = None
     """Instead of epochs: optimiser steps."""
@@ -98,6 +98,10 @@ class TrainConfig:
 
     augment: bool | None = None
     """Apply the recipe's augmentation."""
+
+    simulate: bool | None = None
+    """Also train on simulated airborne tiles. By default, if --minutes leaves time that a few real
+    tiles cannot use."""
 
     train_on: TrainOn | None = None
     """The splits to train on. train+val leaves nothing to validate on."""

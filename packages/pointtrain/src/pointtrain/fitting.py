@@ -28,6 +28,7 @@ from pointtrain.checkpoint import CHECKPOINT_FILE
 from pointtrain.config import TrainConfig
 from pointtrain.folder import PICTURE_FILE, SCORES_FILE, claim, clear_results, fresh_folder
 from pointtrain.loop import Loop
+from pointtrain.mixing import LEAST_STRETCH, Mix
 from pointtrain.recipes import DEFAULT_MODEL, Settings
 from pointtrain.step import Stepper
 from pointtrain.team import Team
@@ -111,16 +112,10 @@ def _train(
         return batches.stream(steps, workers=workers, pinned=team.device.type == "cuda")
 
     if config.minutes is not None and not config.resume:
-        trial = Stepper(_first_weights(spec), spec, team)
-        most = spec.training.steps
-        steps = _steps_within(60 * config.minutes, most, trial, stream(range(2**31)), team)
-        if steps == most:
-            team.say(
-                f"Training will end before {config.minutes:g} minutes: with so little data, more "
-                "steps tend to overfit. --steps sets any length."
-            )
-        spec = replace(spec, training=replace(spec.training, steps=steps))
-        del trial
+        spec = _timed(config, spec, batches, stream(range(2**31)), team)
+    if spec.training.settings.get("simulate"):
+        batches.mix = _mix(spec, batches)
+        batches.mix.simulation.prepare()  # before any worker starts
     team.lead(lambda: _begin(folder, spec, resume=config.resume))
     model = _first_weights(spec)
     if spec.training.init is not None and not (folder / CHECKPOINT_FILE).exists():
@@ -133,6 +128,35 @@ def _train(
 def _first_weights(spec: RunSpec) -> nn.Module:
     torch.manual_seed(derive_seed(spec.training.seed, Stream.WEIGHTS))
     return rebuild_model(spec)
+
+
+def _mix(spec: RunSpec, batches: StepBatches) -> Mix:
+    return Mix(batches.dataset, spec.data.trained(), spec.training.steps, batches.batch_size)
+
+
+def _timed(
+    config: TrainConfig,
+    spec: RunSpec,
+    batches: StepBatches,
+    stream: Iterator[list[Piece]],
+    team: Team,
+) -> RunSpec:
+    """`spec` with the steps that fit in `config.minutes`. Unless the user asks for it, simulation
+    is dropped where the time is too short for it to pay."""
+    assert config.minutes is not None
+    most, settings = spec.training.steps, spec.training.settings
+    mix = _mix(spec, batches) if settings["simulate"] else None
+    trial = Stepper(_first_weights(spec), spec, team)
+    steps = _steps_within(60 * config.minutes, most, trial, stream, team)
+    if mix is not None and not config.simulate and steps < LEAST_STRETCH * mix.useful_steps:
+        most, settings = mix.useful_steps, {**settings, "simulate": False}
+        steps = min(steps, most)
+    if steps == most:
+        team.say(
+            f"Training will end before {config.minutes:g} minutes: with so little data, more "
+            "steps tend to overfit. --steps sets any length."
+        )
+    return replace(spec, training=replace(spec.training, steps=steps, settings=settings))
 
 
 def _steps_within(
@@ -170,6 +194,8 @@ def _begin(folder: Path, spec: RunSpec, *, resume: bool) -> None:
         f"{training.recipe} recipe, {training.steps:,} steps of {training.settings['batch_size']} "
         f"({training.steps / training.steps_per_epoch:.4g} epochs)."
     )
+    if training.settings.get("simulate"):
+        logger.info("Simulated airborne tiles take a share of the crops (--no-simulate).")
 
 
 def _report(run: Run, batches: StepBatches, team: Team) -> None:

@@ -12,6 +12,7 @@ from pointinfer.errors import RunError
 from pointinfer.run import build_model
 from pointinfer.spec import DataSpec, EvaluationSpec, ModelSpec, RunSpec, TrainingSpec
 from pointtrain.config import BUDGETS, TrainConfig, model_fields
+from pointtrain.mixing import MOST_STRETCH, can_simulate
 from pointtrain.recipes import (
     DATA_OPTIONS,
     DEFAULT_MODEL,
@@ -74,7 +75,10 @@ def plan(config: TrainConfig, dataset: Dataset, plugins: list[str]) -> RunSpec:
     steps = _budgeted_steps(settings, steps_per_epoch)
     fixed_length = config.steps or config.epochs
     if upright and isinstance(dataset, Scans) and not fixed_length:
-        steps = min(steps, useful_steps(dataset.crops(data.trained()), settings.batch_size))
+        if config.simulate is None and config.minutes and config.init is None:
+            settings = replace(settings, simulate=can_simulate(dataset, data.trained()))
+        useful = useful_steps(dataset.crops(data.trained()), settings.batch_size)
+        steps = min(steps, useful * (MOST_STRETCH if settings.simulate else 1))
     departures = _departures(config, settings, dataset.kind)
     return RunSpec(
         model=model,
@@ -110,7 +114,7 @@ def continued(config: TrainConfig, stored: RunSpec) -> RunSpec:
         f"{name} is {was.get(name)} in the run, not {value}"
         for wanted, was in (
             (named, identity),
-            (given, {**training.settings, "steps": training.steps}),
+            (given, {**asdict(Settings(**training.settings)), "steps": training.steps}),
             (model_fields(config.model_options), stored.model.fields),
             (config.data_options, {**stored.data.options, "kind": stored.data.kind}),
         )

@@ -29,6 +29,7 @@ class Settings:
     smoothing: float = 0.1
     dropout: float | None = 0.0  # for networks that have the field; None keeps their own
     augment: bool = True
+    simulate: bool = False  # whether simulated tiles take a share of the crops
     jitter: float = 0.0  # beyond the recipe's augmentation
     train_unscored: bool = True  # whether classes such as "unannotated" enter the loss
 

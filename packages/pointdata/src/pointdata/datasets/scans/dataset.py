@@ -52,6 +52,7 @@ class Scans(Dataset):
 
     kind: ClassVar[str] = "scans"
     layouts: ClassVar[tuple[str, ...]] = ("labelled LAS, LAZ, PLY, PCD, text or array files",)
+    log_level: ClassVar[int] = logging.INFO
     framing: ScanFraming
 
     @staticmethod
@@ -69,6 +70,7 @@ class Scans(Dataset):
             name: unlabelled_codes(str(files[name].path), found, self._rules.code_1)
             for name, found in surveys.items()
         }
+        self.las_labels = all(found.las_labels for found in surveys.values() if found.label_field)
         codes, names = self._classes(root, options, surveys, unlabelled)
         files = {
             name: file
@@ -76,9 +78,12 @@ class Scans(Dataset):
             if (self._map(file.survey.codes, 0, codes, unlabelled[name]) >= 0).any()
         }
         if idle := [name for name in surveys if name not in files]:
-            logger.info(f"Leaving out {len(idle):,} file(s) without labels, such as {idle[0]}.")
+            logger.log(
+                self.log_level,
+                f"Leaving out {len(idle):,} file(s) without labels, such as {idle[0]}.",
+            )
         self.framing = choices.choose_framing(list(files.values()), options)
-        logger.info(choices.describe(self.framing))
+        logger.log(self.log_level, choices.describe(self.framing))
         self.schema = Schema(names, codes, inputs.feature_names(self.framing.inputs))
         self._digests = {name: file.digest for name, file in files.items()}
         parts = {}
@@ -94,7 +99,8 @@ class Scans(Dataset):
         counts = np.maximum(np.bincount(trained[:, 2], trained[:, 3], len(codes)), 1)
         # Rare classes are favoured twice, mildly: in where crops fall, and in the loss.
         self._appeal = counts**-0.5
-        self._weights = np.minimum((counts.max() / counts) ** 0.25, _MAX_WEIGHT).astype(np.float32)
+        weights = (counts.max() / counts) ** 0.25
+        self.class_weights = np.minimum(weights, _MAX_WEIGHT).astype(np.float32)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii(sorted(self._digests.items())).encode()).hexdigest()
@@ -105,6 +111,10 @@ class Scans(Dataset):
             name: {"file": part.file, "box": self._box(part), "landmarks": part.survey.landmarks}
             for name, part in self._parts.items()
         }
+
+    def classes_of(self, codes: np.ndarray) -> np.ndarray:
+        """The class of each code, or -1 where it has none."""
+        return self._rules.classes(codes, self.schema.class_codes, (-1,))
 
     def crops(self, names: list[str]) -> float:
         """How many crops the labelled cells of these samples would fill."""
@@ -133,7 +143,7 @@ class Scans(Dataset):
         rows, centre = self.framing.crop(pos, int(anchor), rng)
         labels = labels[rows]
         features = self.framing.features(cells.take(rows))
-        crop = Sample(pos[rows], features, labels, weights=self._weights[labels])
+        crop = Sample(pos[rows], features, labels, weights=self.class_weights[labels])
         return self.framing.framed(crop, centre)
 
     def load(self, name: str) -> Sample:
@@ -192,15 +202,19 @@ class Scans(Dataset):
             )
         counts = count_codes(surveys, unlabelled)
         codes = sorted({rules.class_code(code) for code, labelled in counts if labelled} - {-1})
-        las = all(found.las_labels for found in surveys.values() if found.label_field)
-        names = rules.class_names(codes, las=las)
+        names = rules.class_names(codes, las=self.las_labels)
         table = roles_table(counts, rules, dict(zip(codes, names, strict=True)))
-        logger.info(f"Labels in {listed(fields)} of {len(surveys):,} file(s):\n{table}")
+        logger.log(
+            self.log_level, f"Labels in {listed(fields)} of {len(surveys):,} file(s):\n{table}"
+        )
         mentioned = {*rules.names, *rules.merged, *rules.ignored}
         if absent := sorted(mentioned - {code for code, _ in counts}):
             logger.warning(f"No point has the code(s) {', '.join(map(str, absent))}.")
         if len(codes) < 2:
-            hint = " In LAS, 0 is unlabelled, and so is 1 in a file with no other class." * las
+            hint = (
+                " In LAS, 0 is unlabelled, and so is 1 in a file with no other class."
+                * self.las_labels
+            )
             raise DataError(
                 f"Training needs two classes or more, and {root} has {len(codes)}.{hint} If the "
                 "labels are in another field, name it with --label-field."
@@ -210,7 +224,7 @@ class Scans(Dataset):
     def _split(self, parts: dict[str, _Part], seed: int) -> None:
         tables = {name: part.patches for name, part in parts.items()}
         held, self.split_origin = hold_out(tables, len(self.schema.class_codes), seed)
-        logger.info(f"Validation: {self.split_origin}.")
+        logger.log(self.log_level, f"Validation: {self.split_origin}.")
         self._parts: dict[str, _Part] = {}
         self.splits = {}
         for name, part in parts.items():

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.interpolate import LinearNDInterpolator
+
+from pointdata.simulation.flight import fly
+from pointdata.simulation.forms import block, foliage, rectangle
+from pointdata.simulation.tile import CELLS_ACROSS, simulate_tile
+from pointdata.simulation.town import BUILDING, GROUND, Surfaces
+
+STEP = 0.04
+
+
+def roof_over_ground(height):
+    ground = block(30, 30, 0.0, STEP, base=None)
+    roof = block(6, 6, height, STEP, base=None)
+    kind = np.repeat(np.uint8([GROUND, BUILDING]), [len(ground), len(roof)])
+    pos = np.concatenate([ground, roof]).astype(np.float32)
+    return Surfaces(pos, kind, np.ones(len(pos), np.float32))
+
+
+@settings(max_examples=6, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.floats(0, 0.5), st.floats(3, 8))
+def test_a_roof_casts_its_shadow_and_splits_pulses_only_at_its_edge(seed, tilt, height):
+    echoes = fly(np.random.default_rng(seed), roof_over_ground(height), tilt, 0.25, 0.08)
+    on_roof = echoes.kind == BUILDING
+    assert np.abs(echoes.pos[:, 2] - height * on_roof).max() < 0.15
+    from_middle = np.abs(echoes.pos[:, :2]).max(axis=1)
+    assert from_middle[on_roof].max() < 3.25
+    split = echoes.total == 2
+    assert split.sum() > 20
+    assert from_middle[split & on_roof].min() > 2.7
+    assert (echoes.number[split] == np.where(on_roof[split], 1, 2)).all()
+    assert np.median(echoes.energy[~split]) == pytest.approx(1, abs=0.02)
+    assert echoes.energy[split].mean() == pytest.approx(0.5, abs=0.08)
+    # The ground's middle is where the roof's would be, had the shadow not been cut out of it.
+    ground = echoes.pos[~on_roof & ~split & (from_middle < 10), :2]
+    shift = np.linalg.norm(ground.mean(axis=0)) * (20**2 - 6**2) / 6**2
+    assert shift == pytest.approx(height * np.tan(tilt), abs=0.6)
+
+
+def test_a_blocks_walls_reach_its_top_and_stand_under_its_eaves():
+    pos = block(6, 4, lambda x, y: 3 + y / 2, STEP, base=1, eaves=0.5)
+    under = 3 + pos[:, 1] / 2 - pos[:, 2]
+    walls = pos[under > 1e-9]
+    assert under.min() > -1e-9
+    assert len(pos) - len(walls) == len(rectangle(6, 4, STEP))
+    assert np.allclose(np.maximum(np.abs(walls[:, 0]) / 2.5, np.abs(walls[:, 1]) / 1.5), 1)
+    assert (walls[:, 2].min(), walls[:, 2].max()) == pytest.approx((1, 3.75), abs=0.1)
+
+
+@pytest.mark.parametrize("squareness", [2, 10])
+def test_smooth_foliage_fills_its_outline(squareness):
+    radii = np.array([3, 1, 0.5])
+    leaves = foliage(np.random.default_rng(0), radii, STEP, 1, 0, squareness)
+    assert np.linalg.norm(leaves / radii, squareness, axis=1).max() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("grid", [0.1, 0.3])
+def test_a_tile_suits_its_grid_and_divides_plants_by_height(grid):
+    tile = simulate_tile(3, grid, ((4, 1.0), (5, 3.0)))
+    codes = tile.labels()
+    assert set(codes) == {0, 1, 2, 4, 5, 6}
+    assert np.ptp(tile.pos[:, :2], axis=0) == pytest.approx(CELLS_ACROSS * grid, rel=0.03)
+    assert 0.8 < len(np.unique(tile.pos // grid, axis=0)) / len(tile) < 0.97
+    ground = tile.pos[codes == GROUND]
+    height = tile.pos[:, 2] - LinearNDInterpolator(ground[:, :2], ground[:, 2])(tile.pos[:, :2])
+    for code, low, high in ((0, 0, 1), (4, 1, 3), (5, 3, 40)):
+        least, most = np.nanquantile(height[codes == code], [0.05, 0.95])
+        assert low - 0.15 < least < most < high + 0.15
+    split = tile.fields["number_of_returns"] > 1
+    assert split[codes == 5].mean() > 2 * split[codes == BUILDING].mean()
+
+
+def test_a_tile_follows_from_its_seed():
+    first, again, other = (simulate_tile(seed, 0.1, ((5, 0),)) for seed in (0, 0, 1))
+    assert np.array_equal(first.pos, again.pos)
+    assert len(first) != len(other)
