@@ -8,6 +8,7 @@ import torch
 import pointdata
 from pointdata.datasets import DataOptions, open_dataset
 from pointdata.datasets.scans import simulated
+from pointdata.errors import DataError
 from pointinfer.errors import RunError
 from pointtrain import TrainConfig, fit, fitting, mixing, planning
 from pointtrain.step import Stepper
@@ -86,12 +87,12 @@ def test_simulated_classes_follow_merges_and_missing_classes(survey):
         ({}, {"inputs": "intensity,height"}, "inputs must be"),
         ({}, {"grid_size": 0.5}, "grid must be"),
         ({}, {"crop_size": 100}, "cells across"),
-        ({}, {"points": 64}, "need no help"),
-        ({"swap": {2: 5, 5: 2}}, {}, "classes must include"),
-        ({"swap": {3: 5, 5: 3}}, {}, "classes must include"),
-        ({"swap": {3: 6, 6: 9}}, {}, "classes must include"),
-        ({"swap": {2: 11}}, {}, "classes must include"),
-        ({}, {"ignore": "3,4,5"}, "classes must include"),
+        ({}, {"points": 64}, "at most 50 crops of 64"),
+        ({"swap": {2: 5, 5: 2}}, {}, "heights of codes"),
+        ({"swap": {3: 5, 5: 3}}, {}, "heights of codes"),
+        ({"swap": {3: 6, 6: 9}}, {}, "heights of codes"),
+        ({"swap": {2: 11}}, {}, "codes must include"),
+        ({"swap": {3: 1, 4: 1, 5: 1}}, {}, "codes must include"),
     ],
 )
 def test_other_data_is_not_simulated_and_asking_names_the_reason(survey, written, options, reason):
@@ -101,6 +102,30 @@ def test_other_data_is_not_simulated_and_asking_names_the_reason(survey, written
     ]
     with pytest.raises(RunError, match=f"cannot --simulate: .*{reason}"):
         fit(replace(timed, simulate=True))
+
+
+@pytest.mark.parametrize(
+    ("swap", "options"),
+    [
+        ({5: 1}, {}),
+        ({}, {"ignore": "5"}),
+        ({}, {"ignore": "3"}),
+        ({}, {"merge": "6+3"}),
+        ({}, {"merge": "2+5"}),
+    ],
+)
+def test_a_layer_keeps_its_heights_whatever_becomes_of_the_others(survey, swap, options):
+    codes, height = crops(survey(swap=swap), **options)
+    assert np.quantile(height[codes == 4], [0.03, 0.97]) == pytest.approx((0.5, 1.5), abs=0.3)
+
+
+def test_cached_tiles_are_never_taken_for_data_and_a_damaged_one_says_what_to_do(survey, tmp_path):
+    crops(survey())
+    assert pointdata.list_files(tmp_path) == [tmp_path / "a.laz"]
+    tile = next(tmp_path.rglob("1.laz"))
+    tile.write_bytes(tile.read_bytes()[:10_000])
+    with pytest.raises(DataError, match="to have its tiles made again"):
+        crops("a.laz")
 
 
 def test_shapes_cannot_be_simulated():

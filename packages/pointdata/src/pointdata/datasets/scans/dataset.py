@@ -164,6 +164,16 @@ class Scans(Dataset):
             )
         return Sample(steps * self.framing.lattice.step, self.framing.features(cells), labels)
 
+    def coded_heights(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The file's own code, before any merging, and the height above ground of each cell in the
+        sample's labelled squares."""
+        part = self._parts[name]
+        squares = np.unique(part.patches[:, :2] // PATCHES_PER_SQUARE, axis=0)
+        keys = [(x, y) for x, y in squares.tolist()]
+        with part.index.open() as store:
+            cells, _, _ = self._read(part, store, keys, keys[0])
+        return cells["code"], cells["heights"][:, 0].astype(np.float32) * self.framing.grid
+
     def _read(
         self, part: _Part, store: Cells, keys: Iterable[Key], origin: Key
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -26,6 +26,7 @@ _VERSION = 1  # part of the folder's name: raise it when the tiles change
 _VEGETATION = (3, 4, 5)
 _GRIDS = (0.1, 0.3)  # finer scans are seldom airborne, and coarser ones show no small things
 _MAX_THREADS = 4
+_STRAYS = 0.02
 _GROUND_HEIGHT, _BUILDING_HEIGHT = 0.5, 2.0
 
 
@@ -58,7 +59,13 @@ class Simulation:
                 code_1="class",
                 objects=False,
             )
-            self._tiles = _Tiles(_written(framing.grid, self._layers), options)
+            folder = _written(framing.grid, self._layers)
+            try:
+                self._tiles = _Tiles(folder, options)
+            except DataError as error:
+                raise DataError(
+                    f"{error}\nDelete {folder} to have its tiles made again."
+                ) from error
         return self._tiles
 
     def draw(self, rng: np.random.Generator) -> Sample:
@@ -81,35 +88,30 @@ def _check_framing(real: Scans, names: list[str]) -> None:
             "cells across a crop"
         )
     if real.crops(names) > MAX_CROPS:
-        raise DataError(f"the labelled cells fill over {MAX_CROPS} crops, and need no help")
+        raise DataError(
+            f"the labelled cells must fill at most {MAX_CROPS} crops of {framing.points:,} --points"
+        )
 
 
 def _layers(real: Scans, names: list[str]) -> Layers:
-    """Where the real tiles divide their vegetation, once their classes prove to be standard."""
-    samples = [real.load(name) for name in names]
-    column = real.schema.feature_names.index("log_height")
-    height = np.sinh(2 * np.concatenate([s.features[:, column] for s in samples]))
-    labels = np.concatenate([sample.labels for sample in samples])
-    codes = (GROUND, *_VEGETATION, BUILDING)
-    found: dict[int, np.ndarray] = {}  # the heights of each class, under the first of its codes
-    for index, first in zip(*np.unique(real.classes_of(np.array(codes)), True), strict=True):
-        if index >= 0 and (labels == index).any():
-            found[codes[first]] = height[labels == index] * real.framing.grid
-    middle = {code: float(np.median(heights)) for code, heights in found.items()}
+    """Where the real tiles divide their vegetation, once their codes prove to be standard."""
+    codes, heights = map(np.concatenate, zip(*map(real.coded_heights, names), strict=True))
+    found = {int(code): heights[codes == code] for code in np.unique(codes)}
     plants = [code for code in _VEGETATION if code in found]
-    rising = [middle.get(code, np.inf) for code in (GROUND, *plants)]
-    if not (
-        plants
-        and rising == sorted(rising)
-        and rising[0] < _GROUND_HEIGHT
-        and middle.get(BUILDING, 0) > _BUILDING_HEIGHT
-    ):
-        raise DataError("the classes must include ground (2), vegetation (3 to 5) and building (6)")
-    # Where there is no class for low plants, a survey leaves them in another.
-    lowest = 0 if plants[0] == _VEGETATION[0] else np.quantile(found[plants[0]], 0.02)
-    cuts = [lowest, *(_cut(found[a], found[b]) for a, b in itertools.pairwise(plants))]
-    starts = (round(max(float(cut) - rising[0], 0), 1) for cut in cuts)
-    return tuple(zip(plants, sorted(starts), strict=True))
+    if not (plants and GROUND in found and BUILDING in found):
+        raise DataError("the codes must include ground (2), vegetation (3 to 5) and building (6)")
+    middles = [np.median(found[code]) for code in (GROUND, *plants)]
+    # Plants beyond the range of the classes present take a code that is not a class.
+    starts = [0 if plants[0] == _VEGETATION[0] else np.quantile(found[plants[0]], _STRAYS)]
+    starts += [_cut(found[lower], found[upper]) for lower, upper in itertools.pairwise(plants)]
+    if plants[-1] != _VEGETATION[-1]:
+        starts.append(np.quantile(found[plants[-1]], 1 - _STRAYS))
+        plants.append(_VEGETATION[-1])
+    rising = middles == sorted(middles) and starts == sorted(starts)
+    if not rising or middles[0] > _GROUND_HEIGHT or np.median(found[BUILDING]) < _BUILDING_HEIGHT:
+        raise DataError("the heights of codes 2 to 6 do not suit ground, vegetation and buildings")
+    rounded = (round(max(float(start - middles[0]), 0), 1) for start in starts)
+    return tuple(zip(plants, rounded, strict=True))
 
 
 def _cut(lower: np.ndarray, upper: np.ndarray) -> float:
@@ -125,7 +127,8 @@ def _written(grid: float, layers: Layers) -> Path:
     from tqdm import tqdm
 
     name = "-".join(map(str, (_VERSION, TILES, grid, *itertools.chain(*layers))))
-    folder = cache_folder() / "simulated" / name
+    # Hidden, so that a data folder that holds the cache does not take the tiles for its own.
+    folder = cache_folder() / ".simulated" / name
     paths = {seed: folder / f"{seed}.laz" for seed in range(TILES)}
     folder.mkdir(parents=True, exist_ok=True)
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
