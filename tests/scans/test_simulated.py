@@ -11,6 +11,8 @@ from pointdata.datasets.scans import simulated
 from pointdata.errors import DataError
 from pointinfer.errors import RunError
 from pointtrain import TrainConfig, fit, fitting, mixing, planning
+from pointtrain.recipes import SCANS
+from pointtrain.schedule import Schedule
 from pointtrain.step import Stepper
 
 SIZES = {"points": 1024, "grid_size": 0.2, "crop_size": 10}
@@ -173,9 +175,17 @@ def test_real_crops_keep_their_share_and_have_the_ending(survey, batch_size, str
     steps = stretch * 1200 // batch_size
     mix = mixing.Mix(dataset, dataset.splits["train"], steps, batch_size)
     made_up = np.array([[mix.simulates(i, j) for j in range(batch_size)] for i in range(steps)])
-    *tenths, ending = np.split(made_up, 10)
-    assert [1 - tenth.mean() for tenth in tenths] == pytest.approx([real] * 9, abs=0.01)
-    assert not ending.any()
+    shares = [1 - part.mean() for part in np.split(made_up, 20)]
+    assert shares[:17] == pytest.approx([real] * 17, abs=0.02)
+    assert shares[17:] == [1, 1, 1]
+
+
+def test_the_schedule_runs_again_at_a_tenth_of_its_rate_over_the_last_steps():
+    def rates(settings, steps):
+        return np.array([Schedule(settings, steps, 16).learning_rate(i) for i in range(steps)])
+
+    expected = np.concatenate([rates(SCANS, 1140), rates(SCANS, 60) / 10])
+    assert rates(replace(SCANS, simulate=True), 1200) == pytest.approx(expected)
 
 
 def test_a_resumed_run_simulates_as_an_unbroken_one(survey, monkeypatch, tmp_path):

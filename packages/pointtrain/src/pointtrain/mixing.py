@@ -15,7 +15,7 @@ from pointinfer.errors import RunError
 from pointtrain.recipes import useful_steps
 
 LEAST_STRETCH, MOST_STRETCH = 2, 4
-REAL_ENDING = 0.1  # the last steps see real crops alone, and settle on the survey's own conventions
+REAL_ENDING = 0.15  # the share of steps, at the end, that see real crops alone
 
 logger = logging.getLogger(__name__)
 

@@ -7,6 +7,9 @@ from pointtrain.recipes import Settings
 
 MIN_NORM_MOMENTUM = 0.01
 MAX_VALIDATIONS = 10
+# With simulated crops, the schedule runs again over the last steps, which see real crops alone. Its
+# own tail is too slow to unlearn where the simulation differs from the survey.
+ENCORE_SHARE, ENCORE_RATE = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,19 @@ class Schedule:
     steps_per_epoch: int
 
     def learning_rate(self, step: int) -> float:
+        encore = int(ENCORE_SHARE * self.steps) if self.settings.simulate else 0
+        main = self.steps - encore
+        if encore and step >= main:
+            return ENCORE_RATE * self._rate(step - main, encore)
+        return self._rate(step, main)
+
+    def _rate(self, step: int, steps: int) -> float:
         settings = self.settings
-        warmup = math.ceil(settings.warmup * self.steps)
+        warmup = math.ceil(settings.warmup * steps)
         if step < warmup:
             return settings.learning_rate * (step + 1) / warmup
         if settings.decay is None:
-            factor = (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
+            factor = (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
         else:
             factor = settings.decay ** (self._age(step) // settings.decay_period)
         return max(settings.min_learning_rate, settings.learning_rate * factor)
