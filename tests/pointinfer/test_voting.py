@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pointdata.datasets import Framing, Sample, Schema, View
-from pointinfer import choose_classes, vote
+from pointinfer import choose_classes, vote, voting
+from pointinfer.options import batch_limit
 
 
 class Echo(nn.Module):
@@ -95,6 +96,28 @@ def test_results_stream_out_before_the_samples_run_out():
     samples = iter([cloud(10)] * 1000)
     next(vote(Echo(), Whole(0), samples, batch_points=20))
     assert len(list(samples)) > 900
+
+
+def test_the_default_batch_suits_the_device_and_a_given_one_is_obeyed():
+    assert [batch_limit(None, kind) for kind in ("cpu", "cuda")] == [32_768, 1_048_576]
+    assert [batch_limit(32_768, kind) for kind in ("cpu", "cuda")] == [32_768] * 2
+
+
+def test_large_batches_are_full_and_read_only_a_little_ahead(monkeypatch):
+    monkeypatch.setattr(voting, "WINDOW_POINTS", 2100)
+    model, taken = Echo(), []
+    samples = (taken.append(size) or cloud(size) for size in [10] * 2033)
+    for given_out, logits in enumerate(voting.forward(model, samples, 1000)):
+        assert np.array_equal(logits[:, :3], cloud(10).pos)
+        assert len(taken) - given_out <= 2 * 210
+    assert given_out == 2032
+    assert [count for count, _, _ in model.batches] == [100] * 20 + [48]
+
+
+def test_logits_are_handed_on_while_the_next_batch_runs():
+    model = Echo()
+    started = [len(model.batches) for _ in voting.forward(model, [cloud(10)] * 4, 10)]
+    assert started == [2, 3, 4, 4]
 
 
 def test_the_argmax_keeps_to_the_categorys_scored_classes():

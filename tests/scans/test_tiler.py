@@ -123,6 +123,23 @@ def test_memory_does_not_follow_the_size_of_a_shuffled_file(monkeypatch, scene):
     assert (large - small) / (many - few) < 12  # bytes a point; its coordinates alone take 24
 
 
+def test_threads_and_the_place_of_the_scratch_change_nothing(monkeypatch, scene):
+    monkeypatch.setattr(scan, "CHUNK", 3000)
+    cloud, results = scene(side=60), []
+    cloud = cloud.with_fields({"mark": cloud.pos[:, 0] % 3})
+    for threads, room in [(1, 2**30), (5, 2**30), (5, 0)]:
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        monkeypatch.setattr(records, "_IN_MEMORY_BYTES", room)
+        parts = tiled(
+            cloud,
+            lambda sample: sample.features + sample.pos[:, :1],
+            lambda logits: (logits.argmax(1), logits.sum(1)),
+            votes=2,
+        )
+        results.append(np.concatenate([np.column_stack(part[1:]) for part in parts]))
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
 def test_tiles_of_all_sizes_reach_the_network_in_few_shapes():
     shapes = set()
 

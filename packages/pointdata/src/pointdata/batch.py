@@ -40,8 +40,11 @@ class Batch:
         return Batch(**{**vars(self), **changed})
 
 
-def collate(samples: Sequence[Sample], size: int = 0) -> Batch:
-    """Stacks framed samples, padding them to the longest, or to `size` if that is more."""
+def collate(samples: Sequence[Sample], size: int = 0, *, labels: bool = True) -> Batch:
+    """Stacks framed samples, padding them to the longest, or to `size` if that is more.
+
+    Without `labels`, as for inference, the batch's are (B, 0).
+    """
     if not samples:
         raise DataError("A batch needs at least one sample.")
     if len({(s.features.shape[1], s.category is None) for s in samples}) > 1:
@@ -52,20 +55,20 @@ def collate(samples: Sequence[Sample], size: int = 0) -> Batch:
     size = max(size, *lengths)
 
     def padded(arrays: list[NDArray[Any]], dtype: DTypeLike, fill: int = 0) -> Tensor:
-        stacked = np.full((len(arrays), size, *arrays[0].shape[1:]), fill, dtype)
+        stacked = np.empty((len(arrays), size, *arrays[0].shape[1:]), dtype)
         for row, array, length in zip(stacked, arrays, lengths, strict=True):
-            row[:length] = array
+            row[:length], row[length:] = array, fill
         return torch.from_numpy(stacked)
 
     first = samples[0]
-    weights = None
+    weights, no_labels = None, torch.empty((len(samples), 0), dtype=torch.int64)
     if any(sample.weights is not None for sample in samples):
         given = [np.ones(len(s.pos)) if s.weights is None else s.weights for s in samples]
         weights = padded(given, np.float32)
     return Batch(
         padded([s.pos for s in samples], np.float32),
         padded([s.features for s in samples], np.float32) if first.features.shape[1] else None,
-        padded([s.labels for s in samples], np.int64, fill=-1),
+        padded([s.labels for s in samples], np.int64, fill=-1) if labels else no_labels,
         None if first.category is None else torch.tensor([s.category for s in samples]),
         weights,
         torch.tensor(lengths) if min(lengths) < size else None,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pointinfer.options import BATCH_POINTS, ReadOptions
+from pointinfer.options import ReadOptions
 
 Protocol = Literal["every-point", "sampled"]
 Checkpoint = Literal["last", "best"]
@@ -35,8 +35,9 @@ class EvaluateConfig:
     device: str | None = None
     """cpu, cuda, cuda:1... By default CUDA if present, else the CPU."""
 
-    batch_points: int = BATCH_POINTS
-    """The most points in one forward pass. It changes memory and speed only."""
+    batch_points: int | None = None
+    """The most points in one forward pass: by default 32,768 on the CPU and 1,048,576 on a GPU. It
+    changes memory and speed only."""
 
     json: Path | None = None
     """Also write the scores to this file: an object for one run, a list for several."""

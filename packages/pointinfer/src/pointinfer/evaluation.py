@@ -12,10 +12,11 @@ from pointdata.datasets.scans.dataset import Scans
 from pointdata.datasets.scans.scan import cloud_files
 from pointinfer import paper
 from pointinfer.config import EvaluateConfig, Protocol
+from pointinfer.devices import pick_device
 from pointinfer.errors import RunError, memory_advice, unknown_name
 from pointinfer.file_scoring import score_files
 from pointinfer.labelling import Labeller
-from pointinfer.options import BATCH_POINTS, ReadOptions
+from pointinfer.options import ReadOptions, batch_limit
 from pointinfer.preview import Watcher
 from pointinfer.report import Report
 from pointinfer.run import Run, load
@@ -38,7 +39,7 @@ def evaluate(
     split: str | None = None,
     votes: int | None = None,
     protocol: str | None = None,
-    batch_points: int = BATCH_POINTS,
+    batch_points: int | None = None,
     shared: bool = False,
     watch: Watcher | None = None,
     **reading: Any,
@@ -59,6 +60,7 @@ def evaluate(
         raise unknown_name("protocol", protocol, get_args(Protocol))
     if split not in (None, *SPLITS):
         raise unknown_name("split", str(split), SPLITS)
+    batch_points = batch_limit(batch_points, run.device.type)
     if min(votes, batch_points) < 1:
         raise RunError("--votes and --batch-points must be at least 1")
     options = ReadOptions(**reading)
@@ -177,7 +179,8 @@ def evaluate_runs(config: EvaluateConfig) -> list[Scores]:
         for folder in config.runs
     ]
     previews = [Report.preview(run) for run in runs]
-    with memory_advice(f"lower --batch-points (now {config.batch_points})"):
+    batch_points = batch_limit(config.batch_points, pick_device(config.device).type)
+    with memory_advice(f"lower --batch-points (now {batch_points})"):
         results = [
             evaluate(
                 run,

@@ -18,9 +18,9 @@ from pointdata.datasets.scans.scan import Scan, finite_rows, unlabelled_columns
 from pointdata.datasets.scans.survey import Survey, survey
 from pointdata.formats.names import label_candidates
 from pointinfer.errors import RunError, unknown_name
-from pointinfer.options import BATCH_POINTS, ReadOptions
+from pointinfer.options import ReadOptions, batch_limit
 from pointinfer.tiling import Labelled, label_scene, progress_bar
-from pointinfer.voting import Framed, allowed_classes, vote
+from pointinfer.voting import allowed_classes, forward, vote
 
 if TYPE_CHECKING:
     from pointinfer.run import Run
@@ -48,11 +48,13 @@ class Labeller:
         run: "Run",
         reading: ReadOptions,
         votes: int = 1,
-        batch_points: int = BATCH_POINTS,
+        batch_points: int | None = None,
     ) -> None:
+        batch_points = batch_limit(batch_points, run.device.type)
         if min(votes, batch_points) < 1:
             raise RunError("--votes and --batch-points must be at least 1")
         self.run, self.reading, self.votes, self.batch_points = run, reading, votes, batch_points
+        self._model = run.model
         self.schema, self.framing = run.spec.schema, run.spec.framing
         self._trained = DataOptions(**run.spec.data.options)
         self.rules = Rules.parse(self._trained)
@@ -143,7 +145,7 @@ class Labeller:
     def _survey(self, scan: Scan, field: str | None, progress: Callable[[int], object]) -> Survey:
         # A unit that was given for training is the default for files that state none.
         unit = self.reading.unit or (None if scan.source.crs else self._trained.unit)
-        return survey(scan, field, self.inputs, unit, progress)
+        return survey(scan, field, self.inputs, unit, progress, torch.get_num_threads())
 
     def _context(
         self, found: Survey, neighbours: Sequence[Path], framing: ScanFraming
@@ -182,7 +184,7 @@ class Labeller:
             features = np.nan_to_num(inputs.values(cloud[rows], self.inputs, found.color_scale))
             sample = Sample(pos * units, features, np.full(len(pos), -1), self.category)
             [(_, logits, weight)] = vote(
-                self.run.model,
+                self._model,
                 self.framing,
                 [sample],
                 votes=self.votes,
@@ -194,13 +196,15 @@ class Labeller:
             yield result
 
     def _network(self, samples: Iterable[Sample]) -> Iterator[np.ndarray]:
-        voted = vote(self.run.model, Framed(), samples, batch_points=self.batch_points)
-        return (result.logits.numpy() for result in voted)
+        return forward(self._model, samples, self.batch_points)
 
     def _decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest allowed class, and its share of the softmax over those."""
         allowed = allowed_classes(self.schema, self.category)
-        probability, choice = torch.from_numpy(logits[:, allowed]).softmax(1).max(1)
-        return allowed[choice.numpy()], probability.numpy()
+        scores = logits.T[allowed]
+        with np.errstate(invalid="ignore"):
+            scores -= scores.max(axis=0)
+        return allowed[(scores == 0).argmax(axis=0)], 1 / np.exp(scores, out=scores).sum(axis=0)
 
     def _category(self) -> int | None:
         names, asked = list(self.schema.categories), self.reading.category

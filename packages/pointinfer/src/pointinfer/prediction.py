@@ -82,7 +82,7 @@ def predict_files(config: PredictConfig, watch: Watcher | None = None) -> Outcom
         for number, source in enumerate(left, 1):
             target = targets[source]
             try:
-                with memory_advice(f"lower --batch-points (now {config.batch_points})"):
+                with memory_advice(f"lower --batch-points (now {labeller.batch_points})"):
                     count = label_file(
                         labeller,
                         source,

@@ -15,7 +15,7 @@ from pointinfer import adjacency
 from pointinfer.devices import pick_device
 from pointinfer.errors import RunError, unknown_name
 from pointinfer.labelling import Labeller
-from pointinfer.options import BATCH_POINTS, ReadOptions, WriteOptions, extract
+from pointinfer.options import ReadOptions, WriteOptions, extract
 from pointinfer.output import Points, check_target, files_read, label_file, label_points
 from pointinfer.plugins import Plugins, import_plugins
 from pointinfer.preview import Watcher
@@ -84,7 +84,7 @@ class Run:
         return target
 
     def _labeller(
-        self, votes: int = 1, batch_points: int = BATCH_POINTS, **reading: Any
+        self, votes: int = 1, batch_points: int | None = None, **reading: Any
     ) -> Labeller:
         return Labeller(self, ReadOptions(**reading), votes, batch_points)
 

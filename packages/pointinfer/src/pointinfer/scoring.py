@@ -15,7 +15,6 @@ from tqdm import tqdm
 import segmetrics
 from pointdata.datasets import Dataset, Framing, Sample, Schema
 from pointinfer.errors import RunError
-from pointinfer.options import BATCH_POINTS
 from pointinfer.preview import Shown, Watcher
 from pointinfer.scores import Scores
 from pointinfer.spec import RunSpec
@@ -30,7 +29,7 @@ def score_samples(
     *,
     votes: int = 1,
     protocol: str = "every-point",
-    batch_points: int = BATCH_POINTS,
+    batch_points: int | None = None,
     shared: bool = False,
     watch: Watcher | None = None,
 ) -> Scores:

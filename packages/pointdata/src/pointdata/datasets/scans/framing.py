@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from pointdata.datasets.base import NORMALS, Framing, Sample, View
 from pointdata.datasets.options import check_points
 from pointdata.datasets.sampling import take
 from pointdata.datasets.scans import inputs as fields
+from pointdata.datasets.scans.compute import bits, halves, kernel
 from pointdata.datasets.scans.lattice import PATCHES_PER_SQUARE, Lattice, around, group
 from pointdata.datasets.scans.scan import bounds
 from pointdata.datasets.scans.survey import TELLING_POINTS, Survey
@@ -96,16 +98,20 @@ class ScanFraming(Framing):
 
     def features(self, cells: np.ndarray) -> np.ndarray:
         """(N, C) float32 for stored cells, in the order of `inputs.feature_names`."""
-        columns: list[np.ndarray] = [cells["bounded"].astype(np.float32)]
+        features = np.empty((len(cells), len(fields.feature_names(self.inputs))), np.float32)
+        plain, height, log_height = _half_features(2 * self.grid / self.size)
+        at = cells["bounded"].shape[1]
+        _look_up(plain, bits(cells["bounded"]), features[:, :at])
         for values, name in zip(cells["measures"].T, fields.measures(self.inputs), strict=True):
             low, middle, high = self.spread[name]
             scaled = np.arcsinh((values - middle) * (3 / (high - low or 3)))
-            columns.append(scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT))
+            _limit(scaled.astype(np.float32, copy=False), features[:, at])
+            at += 1
         if fields.HEIGHT in self.inputs:
-            heights = cells["heights"].astype(np.float32)
-            scaled = heights[:, 0] * (2 * self.grid / self.size)
-            columns += [scaled.clip(-FEATURE_LIMIT, FEATURE_LIMIT), np.arcsinh(heights) / 2]
-        return np.nan_to_num(np.column_stack(columns), copy=False)
+            heights = bits(cells["heights"])
+            _look_up(height, heights[:, :1], features[:, at : at + 1])
+            _look_up(log_height, heights, features[:, at + 1 :])
+        return features
 
     def draw(self, sample: Sample, rng: np.random.Generator) -> Sample:
         labelled = np.flatnonzero(sample.labels >= 0)
@@ -146,21 +152,22 @@ class ScanFraming(Framing):
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The rows, centre and blend of the tile of the square whose corner is at x = y = 0, or of
         its parts if it is crowded. `pos` holds that square and its neighbours."""
+        pos = np.asarray(pos, np.float64)
         pending = [(np.full(2, self.stride / 2), self.stride / 2)]
         while pending:
             middle, core = pending.pop()
             half = core / CORE
             # At the scan's edge the tile slides inwards, for context, and its blend stays put.
             centre = slid_inside(pos, middle, half)
-            rows = np.flatnonzero(reach(pos, centre) <= half + self.grid / 100)
+            rows = _within(pos, centre, half + self.grid / 100)
             if len(rows) > _MAX_CROWDING * self.points and core > 2 * self.grid:
                 corners = itertools.product((-core / 2, core / 2), repeat=2)
                 pending += [(middle + corner, core / 2) for corner in corners]
                 continue
-            rows = np.roll(rows, -(vote * len(rows) * 5 // 13))  # sampling starts at the first
-            x, y = ((half - np.abs(pos[rows, i] - middle[i])) / (2 * (half - core)) for i in (0, 1))
-            blend = (x.clip(0, 1) * y.clip(0, 1)).astype(np.float32)
-            if blend.any():
+            if vote:
+                rows = np.roll(rows, -(vote * len(rows) * 5 // 13))  # sampling starts at the first
+            blend = np.empty(len(rows), np.float32)
+            if _blend(pos, rows, middle, half, core, blend):
                 yield rows, centre, blend
 
     def framed(self, piece: Sample, centre: np.ndarray, vote: int = 0) -> Sample:
@@ -168,11 +175,12 @@ class ScanFraming(Framing):
         z = piece.pos[:, 2]
         strays = min(1 + int(_STRAYS * len(z)), (len(z) - 1) // 2)
         ranks = [len(z) // 20, strays, len(z) - 1 - strays]
-        base, low, high = np.partition(z, ranks)[ranks]
-        pos = (piece.pos - [*centre, base]) * (2 / self.size)
+        base, low, high = np.sort(z)[ranks]
         # A bird or a stray echo is drawn in, since at its own distance it sways the whole tile.
         low, high = (np.array([low, high]) - base) * (2 / self.size)
-        pos[:, 2] = pos[:, 2].clip(max(low - 1, -_MAX_UP), min(high + 1, _MAX_UP))
+        limits = float(max(low - 1, -_MAX_UP)), float(min(high + 1, _MAX_UP))
+        pos, origin = np.empty((len(z), 3)), np.array([*centre, base], np.float64)
+        _place(np.asarray(piece.pos, np.float64), origin, 2 / self.size, *limits, pos)
         features, names = piece.features, fields.feature_names(self.inputs)
         if vote and not self.objects:
             angle = vote * math.pi * (3 - math.sqrt(5))
@@ -195,3 +203,58 @@ def slid_inside(pos: np.ndarray, centre: np.ndarray, half: float) -> np.ndarray:
     low, high = bounds(pos[:, :2])
     middle, slack = (low + high) / 2, np.maximum((high - low) / 2 - half, 0)
     return centre.clip(middle - slack, middle + slack)
+
+
+@lru_cache(8)
+def _half_features(scale: float) -> list[np.ndarray]:
+    """For every float16, its feature as a bounded input, as a height and as a log height."""
+    with np.errstate(all="ignore"):
+        height = (halves() * scale).clip(-FEATURE_LIMIT, FEATURE_LIMIT)
+        return [np.nan_to_num(table) for table in (halves(), height, np.arcsinh(halves()) / 2)]
+
+
+@kernel("f4[::1], u2[:, :]", "f4[:, :]")
+def _look_up(table: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    for j in range(index.shape[1]):
+        for i in range(len(index)):
+            out[i, j] = table[index[i, j]]
+
+
+@kernel("f4[:]", "f4[:]")
+def _limit(values: np.ndarray, out: np.ndarray) -> None:
+    for i, value in enumerate(values):
+        out[i] = min(max(value, -FEATURE_LIMIT), FEATURE_LIMIT) if value == value else 0.0
+
+
+@kernel("f8[:, :], f8[:], f8")
+def _within(pos: np.ndarray, centre: np.ndarray, half: float) -> np.ndarray:
+    """The rows whose `reach` is at most `half`."""
+    rows, count, x, y = np.empty(len(pos), np.int64), 0, centre[0], centre[1]
+    for i in range(len(pos)):
+        rows[count] = i
+        count += (abs(pos[i, 0] - x) <= half) & (abs(pos[i, 1] - y) <= half)
+    return rows[:count].copy()
+
+
+@kernel("f8[:, :], i8[::1], f8[:], f8, f8", "f4[::1]")
+def _blend(
+    pos: np.ndarray, rows: np.ndarray, middle: np.ndarray, half: float, core: float, out: np.ndarray
+) -> bool:
+    """Weights that fall to 0 across the overlap of tiles. Returns whether any is above 0."""
+    some = False
+    for i, row in enumerate(rows):
+        x = (half - abs(pos[row, 0] - middle[0])) / (2 * (half - core))
+        y = (half - abs(pos[row, 1] - middle[1])) / (2 * (half - core))
+        out[i] = min(max(x, 0.0), 1.0) * min(max(y, 0.0), 1.0)
+        some |= out[i] > 0
+    return some
+
+
+@kernel("f8[:, :], f8[::1], f8, f8, f8", "f8[:, ::1]")
+def _place(
+    pos: np.ndarray, origin: np.ndarray, scale: float, low: float, high: float, out: np.ndarray
+) -> None:
+    for i in range(len(pos)):
+        for axis in range(3):
+            out[i, axis] = (pos[i, axis] - origin[axis]) * scale
+        out[i, 2] = min(max(out[i, 2], low), high)

@@ -4,9 +4,9 @@ It is a progressive morphological filter: whatever an opening of growing radius 
 stands on the ground. Heights are in units of the raster's cell, and empty cells are infinite.
 """
 
-import itertools
-
 import numpy as np
+
+from pointdata.datasets.scans.compute import kernel
 
 RADII = (1, 2, 3, 4, 6, 8, 11, 14, 18, 22, 27, 32)
 MARGIN = 2 * RADII[-1]  # how far away a cell can change an opening
@@ -18,10 +18,11 @@ _PIT_RARITY = 8  # where there are few cells, the low ones may be all the ground
 _FILL_WINDOWS = (3, 5, 9, 17, 33, 65)
 
 
-def lowest_nearby(floor: np.ndarray, size: int = 3) -> np.ndarray:
-    from scipy import ndimage
-
-    return ndimage.minimum_filter(floor, size, mode="constant", cval=np.inf)
+def lowest_nearby(floor: np.ndarray) -> np.ndarray:
+    """The lowest of each cell and its eight neighbours."""
+    lowest = np.empty_like(floor)
+    _minus_lowest(floor, np.isfinite(floor), 1, lowest)
+    return -lowest
 
 
 def terrain(floor: np.ndarray) -> np.ndarray:
@@ -29,13 +30,13 @@ def terrain(floor: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
     known = np.isfinite(floor)
-    ground, surface = known.copy(), np.where(known, floor, np.inf)
+    ground, surface = known.copy(), floor
     for radius in RADII:
-        size = 2 * radius + 1
-        eroded = np.where(known, lowest_nearby(surface, size), -np.inf)
-        opened = ndimage.maximum_filter(eroded, size, mode="constant", cval=-np.inf)
+        opened = np.empty_like(floor)
+        _minus_lowest(surface, known, radius, opened)
+        _minus_lowest(opened, known, radius, opened)  # the highest of the lowest
         ground &= surface <= opened + min(_SLOPE * radius, _MAX_STEP)
-        surface = np.where(known, opened, np.inf)
+        surface = opened
         if radius >= max(floor.shape):
             break
     base = floor[known].min()
@@ -52,10 +53,50 @@ def terrain(floor: np.ndarray) -> np.ndarray:
 
 def pits(floor: np.ndarray) -> np.ndarray:
     """Cells that lie far below all but a few around them, as stray echoes do."""
-    padded = np.pad(floor, _PIT_WINDOW // 2, constant_values=np.inf)
-    finite, rim, (height, width) = np.isfinite(padded), floor + _PIT_DEPTH, floor.shape
-    low, known = np.zeros((2, height, width), np.int16)
-    for i, j in itertools.product(range(_PIT_WINDOW), repeat=2):
-        low += padded[i : i + height, j : j + width] <= rim
-        known += finite[i : i + height, j : j + width]
-    return np.isfinite(floor) & (low <= _MAX_PITS) & (known > _PIT_RARITY * low)
+    found = np.zeros(floor.shape, bool)
+    _pits(floor, found)
+    return found
+
+
+@kernel("f8[:, ::1]", "b1[:, ::1]")
+def _pits(floor: np.ndarray, found: np.ndarray) -> None:
+    (height, width), radius = floor.shape, _PIT_WINDOW // 2
+    for i in range(height):
+        for j in range(width):
+            if floor[i, j] == np.inf:
+                continue
+            rim, low, known = floor[i, j] + _PIT_DEPTH, 0, 0
+            for row in range(max(i - radius, 0), min(i + radius + 1, height)):
+                for column in range(max(j - radius, 0), min(j + radius + 1, width)):
+                    low += floor[row, column] <= rim
+                    known += floor[row, column] < np.inf
+                if low > _MAX_PITS:
+                    break
+            found[i, j] = low <= _MAX_PITS and known > _PIT_RARITY * low
+
+
+@kernel("f8[:, ::1], b1[:, ::1], i8", "f8[:, ::1]")
+def _minus_lowest(values: np.ndarray, known: np.ndarray, radius: int, out: np.ndarray) -> None:
+    """Minus the lowest known value within `radius` rows and columns. `out` may be `values`."""
+    (height, width), size = values.shape, 2 * radius + 1
+    pitch = width + radius  # rows lie end to end, and share the padding between them
+    count = (height + 2 * radius) * pitch + radius
+    lowest, spare = np.empty(count), np.empty(count)
+    lowest[:] = np.inf
+    for i in range(height):
+        row = lowest[(i + radius) * pitch + radius :]
+        for j in range(width):
+            row[j] = values[i, j] if known[i, j] else np.inf
+    for stride in (pitch, 1):
+        covered = 1
+        while covered < size:  # each pass doubles the window
+            shift = min(covered, size - covered)
+            covered, count = covered + shift, count - shift * stride
+            ahead = lowest[shift * stride :]
+            for k in range(count):
+                spare[k] = lowest[k] if lowest[k] < ahead[k] else ahead[k]
+            lowest, spare = spare, lowest
+    for i in range(height):
+        row = lowest[i * pitch :]
+        for j in range(width):
+            out[i, j] = -row[j]

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pointdata.datasets.scans.compute import kernel
+
 Key = tuple[int, int]
 
 STEPS_PER_CELL = 48
@@ -52,16 +54,14 @@ class Lattice:
     def pixel(self) -> int:
         return self.square // PIXELS_PER_SQUARE
 
-    def steps(self, pos: np.ndarray, origin: np.ndarray, units: np.ndarray) -> list[np.ndarray]:
-        """x, y and z as int64. Absurdly distant points are drawn in to the lattice's edge."""
-        limits = (_MAX_BUCKET * self.bucket, _MAX_BUCKET * self.bucket, MAX_HEIGHT - 1)
-        with np.errstate(over="ignore"):
-            return [
-                np.floor((pos[:, i] - origin[i]) * (units[i] / self.step) + _OFFSET)
-                .clip(-limit, limit)
-                .astype(np.int64)
-                for i, limit in enumerate(limits)
-            ]
+    def locate(
+        self, pos: np.ndarray, origin: np.ndarray, units: np.ndarray, steps: np.ndarray
+    ) -> np.ndarray:
+        """The points' buckets, (2, N). Fills (N, 3) `steps`, whose x and y count from the bucket's
+        corner. Absurdly distant points are drawn in to the lattice's edge."""
+        buckets = np.empty((2, len(pos)), np.int64)
+        _locate(pos, origin, units / self.step, self.bucket, steps, buckets)
+        return buckets
 
     def coordinate(self, steps: int, origin: float, unit: float) -> float:
         """Where the step numbered `steps` begins, in a scan's own coordinates."""
@@ -79,12 +79,52 @@ def group(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, dict[Key, tuple[int
         return np.empty(0, np.int64), {}
     low_x, low_y = int(x.min()), int(y.min())
     span = int(y.max()) - low_y + 1
-    if (int(x.max()) - low_x + 1) * span <= 2**16:  # 16 bits sort in linear time
-        order = np.argsort(((x - low_x) * span + (y - low_y)).astype(np.uint16), kind="stable")
+    if (pairs := (int(x.max()) - low_x + 1) * span) <= 2**16:
+        order, starts = np.empty(len(x), np.int64), np.zeros(pairs + 1, np.int64)
+        _counting_sort(x, y, low_x, low_y, span, order, starts)
+        starts = starts[:-1][starts[:-1] < starts[1:]]
     else:
         order = np.lexsort((y, x))
-    x, y = x[order], y[order]
-    starts = np.flatnonzero(np.r_[True, (x[1:] != x[:-1]) | (y[1:] != y[:-1])])
-    keys = zip(x[starts].tolist(), y[starts].tolist(), strict=True)
+        starts = np.flatnonzero(np.r_[True, (np.diff(x[order]) != 0) | (np.diff(y[order]) != 0)])
+    keys = zip(x[order[starts]].tolist(), y[order[starts]].tolist(), strict=True)
     runs = zip(starts.tolist(), np.diff(starts, append=len(x)).tolist(), strict=True)
     return order, dict(zip(keys, runs, strict=True))
+
+
+@kernel("f8[:, :], f8[:], f8[:], i8", "i4[:, :], i8[:, ::1]")
+def _locate(
+    pos: np.ndarray,
+    origin: np.ndarray,
+    scale: np.ndarray,
+    side: int,
+    steps: np.ndarray,
+    buckets: np.ndarray,
+) -> None:
+    for i in range(len(pos)):
+        for axis in range(3):
+            limit = float(_MAX_BUCKET * side if axis < 2 else MAX_HEIGHT - 1)
+            exact = (pos[i, axis] - origin[axis]) * scale[axis] + _OFFSET
+            step = int(min(max(np.floor(exact), -limit), limit))
+            if axis < 2:
+                buckets[axis, i], step = divmod(step, side)
+            steps[i, axis] = step
+
+
+@kernel("i8[:], i8[:], i8, i8, i8", "i8[::1], i8[::1]")
+def _counting_sort(
+    x: np.ndarray,
+    y: np.ndarray,
+    low_x: int,
+    low_y: int,
+    span: int,
+    order: np.ndarray,
+    starts: np.ndarray,
+) -> None:
+    for i in range(len(x)):
+        starts[(x[i] - low_x) * span + y[i] - low_y] += 1
+    for pair in range(1, len(starts)):
+        starts[pair] += starts[pair - 1]
+    for i in range(len(x) - 1, -1, -1):
+        pair = (x[i] - low_x) * span + y[i] - low_y
+        starts[pair] -= 1
+        order[starts[pair]] = i

@@ -4,10 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from pointdata.cloud import PointCloud
 from pointdata.datasets.scans import inputs
+from pointdata.datasets.scans.compute import ordered_map
 from pointdata.datasets.scans.scan import Scan, bounds, finite_rows
 from pointdata.errors import DataError
 from pointdata.formats.names import color_scale
@@ -59,12 +63,24 @@ class Survey:
         return f"the run reads {lacking}, missing here or 0 throughout" if lacking else None
 
 
+class _Glance(NamedTuple):
+    """What a chunk tells by itself. All but `size` is about its finite points."""
+
+    size: int
+    pos: np.ndarray
+    bounds: tuple[np.ndarray, np.ndarray]
+    labels: np.ndarray
+    codes: dict[int, int]
+    stored: dict[str, np.ndarray | None]
+
+
 def survey(
     scan: Scan,
     label_field: str | None,
     wanted: Sequence[str],
     unit: float | None = None,
     progress: Callable[[int], object] = int,
+    threads: int = 1,
 ) -> Survey:
     """Read `scan` once. `wanted` names inputs, and `unit` overrides the units of its CRS."""
     crs = scan.source.crs
@@ -83,24 +99,23 @@ def survey(
     kept: dict[str, list[np.ndarray]] = {name: [] for name in wanted if name != inputs.HEIGHT}
     first: dict[str, np.ndarray] = {}
     points, labels, corners, bulk = [], [], [], None
-    for whole in scan.chunks():
-        progress(len(whole))
-        chunk = whole[finite_rows(whole.pos)]
-        if not len(chunk):
+    glance = partial(_glance, label_field=label_field, names=list(kept))
+    for chunk in ordered_map(glance, scan.chunks(), threads, len):
+        progress(chunk.size)
+        if not (count := len(chunk.pos)):
             continue
-        found.finite += len(chunk)
-        share = math.ceil(len(chunk) * min(1, _SAMPLE / len(scan)))
-        rows = np.sort(rng.choice(len(chunk), share, replace=False))
+        found.finite += count
+        share = math.ceil(count * min(1, _SAMPLE / len(scan)))
+        rows = np.sort(rng.choice(count, share, replace=False))
         points.append(chunk.pos[rows])
         bulk = np.quantile(points[0], 0.5, axis=0, method="lower") if bulk is None else bulk
-        corners += _corners(chunk.pos, bulk)
+        corners += _corners(chunk, bulk)
         if label_field is not None:
-            coded = chunk.labels(label_field)
-            labels.append(coded[rows])
-            _count(codes, coded, f"{scan.name}: {label_field!r}")
-        for name, samples in kept.items():
-            if (stored := inputs.stored_values(chunk, name)) is not None:
-                samples.append(stored[rows])
+            labels.append(chunk.labels[rows])
+            _count(codes, chunk.codes, f"{scan.name}: {label_field!r}")
+        for name, stored in chunk.stored.items():
+            if stored is not None:
+                kept[name].append(stored[rows])
                 _widen(found, name, stored, first.setdefault(name, stored[0].copy()))
     if not found.finite:
         return found
@@ -127,18 +142,28 @@ def survey(
     return found
 
 
-def _corners(pos: np.ndarray, bulk: np.ndarray) -> list[np.ndarray]:
-    low, high = bounds(pos)
+def _glance(whole: PointCloud, label_field: str | None, names: list[str]) -> _Glance:
+    chunk, labels = whole[finite_rows(whole.pos)], np.empty(0, np.int64)
+    if not len(chunk):
+        return _Glance(len(whole), chunk.pos, (np.empty(0), np.empty(0)), labels, {}, {})
+    labels = labels if label_field is None else chunk.labels(label_field)
+    distinct, counts = np.unique(labels, return_counts=True)
+    codes = dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+    stored = {name: inputs.stored_values(chunk, name) for name in names}
+    return _Glance(len(whole), chunk.pos, bounds(chunk.pos), labels, codes, stored)
+
+
+def _corners(chunk: _Glance, bulk: np.ndarray) -> list[np.ndarray]:
+    pos, (low, high) = chunk.pos, chunk.bounds
     if max((bulk - low).max(), (high - bulk).max()) < _FAR:
         return [low, high]
     near = pos[(np.abs(pos - bulk) < _FAR).all(axis=1)]
     return list(bounds(near)) if len(near) else []
 
 
-def _count(codes: Counter[int], labels: np.ndarray, what: str) -> None:
-    distinct, counts = np.unique(labels, return_counts=True)
-    codes.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-    if len(codes) > MAX_CODES or distinct[-1] >= 2**31:
+def _count(codes: Counter[int], more: dict[int, int], what: str) -> None:
+    codes.update(more)
+    if len(codes) > MAX_CODES or max(more) >= 2**31:
         raise DataError(
             f"{what} holds over {MAX_CODES:,} different codes, or one of 2^31 or more, so these "
             "are not classes: name the right field with --label-field"
