@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 import pointops_core as ops
-from pointops_core import operators
+from pointops_core import matmul, norms, operators, pooling
 
 ARCHITECTURE = int(sys.argv[1])
 
@@ -22,12 +22,14 @@ def compile_instead(kernel, *args, grid, warmup, **constants):
         key: constants.pop(key) for key in ("num_warps", "enable_fp_fusion") if key in constants
     }
     signature = dict.fromkeys(kernel.arg_names, "constexpr")
-    for name, value in zip(kernel.arg_names, args, strict=False):
-        # As at run time, None and the integer 1 become constants.
-        if value is None or (isinstance(value, int) and value == 1):
+    for parameter, value in zip(kernel.params, args, strict=False):
+        name = parameter.name
+        # As at run time, None and mostly the integer 1 become constants.
+        one = type(value) is int and value == 1 and not parameter.do_not_specialize
+        if value is None or one or parameter.is_constexpr:
             constants[name] = value
         else:
-            signature[name] = mangle_type(value)
+            signature[name] = parameter.annotation_type or mangle_type(value)
     source, target = ASTSource(kernel, signature, constants), GPUTarget("cuda", ARCHITECTURE, 32)
     print(kernel.__name__, len(triton.compile(source, target, options).asm["cubin"]))
 
@@ -50,6 +52,13 @@ def call_everything(dtype, points, channels, k, padded):
     operators.normalize_sums(x, x, affine, lengths, padded)
     operators.normalize_grad(x, x, affine, lengths, padded, affine[:2])
     operators.relu_dropout(x, 0.5, torch.tensor(0), 2**31 if padded else 0)
+    state = norms.NormState(*affine, affine[0], 1e-5)
+    found = norms.batch_statistics(x, lengths, state, 0.1, None)
+    norms.normalize_backward(x, x, found, lengths, padded, None)
+    norms.normalize_frozen(x, state, lengths, padded, None)
+    slot = pooling.pool_offsets(x, pos, None, index, affine.T, True, padded, True)[1]
+    pooling.pool_offsets_backward(x, pos, None, index, slot, padded)
+    matmul.project(x, affine, affine[:, 0] if padded else None)
 
 
 JITFunction.run = compile_instead

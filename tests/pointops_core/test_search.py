@@ -50,6 +50,14 @@ def test_spatial_index_is_exact_with_ties_and_padding(device, indexed, levels):
     check(pos[:, :20] + 1, pos, 6, 30.0, [100, 19, 0], [20, 3, 2])
 
 
+@pytest.mark.parametrize(("points", "k", "levels"), [(700, 3, 1), (700, 33, 4), (2100, 16, 999)])
+@pytest.mark.parametrize("radius", [None, 1.0, 90.0])
+def test_a_small_cloud_is_exact_with_ties_in_any_order(device, points, k, levels, radius):
+    pos = torch.randint(levels, (2, points, 3)).float()
+    pos[1] = pos[1, pos[1, :, 0].argsort()]
+    check(pos[:, 5:9], pos, k, radius, [points - 70, points], [4, 3])
+
+
 @given(
     st.integers(1, 90),
     st.integers(1, 40),

@@ -18,6 +18,6 @@ def test_every_kernel_compiles(architecture):
     assert result.returncode == 0, result.stderr
     sources = (Path(pointops_core.__file__).parent / "cuda").glob("*.py")
     text = "".join(source.read_text("utf-8") for source in sources)
-    launched = set(re.findall(r"(?:launch|_run|_sum)\(\s*(_\w+),", text))
+    launched = set(re.findall(r"(?:launch|_run|_finish)\(\s*(_\w+),", text))
     assert {line.split()[0] for line in result.stdout.splitlines()} == launched
-    assert len(launched) == 12
+    assert len(launched) == 18

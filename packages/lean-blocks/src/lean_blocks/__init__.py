@@ -1,5 +1,7 @@
 """Low-memory building blocks for point networks."""
 
+from pointops_core.norms import count_rows
+
 from .convpn import ConvPN
 from .edgeconv import EdgeConv, ResidualEdgeConv
 from .edges import flat_rows, gather_edges, mix_edges
@@ -8,7 +10,7 @@ from .globalmax import GlobalMax
 from .grouping import lean_grouping, max_over_points
 from .head import Head, LeanHead, cross_entropy
 from .linear import Linear, linear
-from .norm import Norm, count_rows, synchronize_norms
+from .norm import Norm, synchronize_norms
 from .normlast import NormLast
 from .recompute import rebuild_activations, recompute
 from .spiderconv import SpiderConv, taylor_terms

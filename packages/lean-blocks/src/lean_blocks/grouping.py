@@ -5,8 +5,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from pointops_core import checks, compute_dtype, neighbor_max, operators, valid_mask
+from pointops_core import checks, neighbor_max, valid_mask
 from pointops_core.matmul import outer_sum, product_dtype, project
+from pointops_core.pooling import pool_offsets, pool_offsets_backward, terms_pooled
 
 Pooling = Literal["max", "sum"]
 
@@ -27,40 +28,26 @@ class _Grouping(torch.autograd.Function):
         relative: bool,
         learns: bool,
     ) -> Tensor:
-        # V p_j - V p_i cancels, so these terms stay in the type of `pos`, at least float32.
-        source = project(pos, offset_weight)
-        lifted = project(features, feature_weight).to(pos.dtype).add_(source)
-        center = lifted if relative else source if query is None else project(query, offset_weight)
+        inputs = project(features, feature_weight), pos, query, index, offset_weight
+        pooled, slot = pool_offsets(*inputs, pooling == "max", relative, learns)
+        ctx.save_for_backward(features, pos, query, index, feature_weight, offset_weight, slot)
         ctx.relative = relative
-        if pooling == "max":
-            pooled, slot = operators.gather_max(lifted, index, center, learns)
-            uses = operators.has_neighbor(index, slot).to(pos.dtype) if learns else None
-        else:
-            slot, uses = None, (index >= 0).sum(2, keepdim=True, dtype=pos.dtype)
-            pooled = operators.gather_sum(lifted, index, None) - uses * center
-        ctx.save_for_backward(
-            features, pos, query, index, feature_weight, offset_weight, slot, uses
-        )
         return pooled
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         checks.first_order()
-        features, pos, query, index, feature_weight, offset_weight, slot, uses = ctx.saved_tensors
+        features, pos, query, index, feature_weight, offset_weight, slot = ctx.saved_tensors
         grad = grad.contiguous()
-        if slot is None:
-            lifted = operators.scatter_sum(grad, index, None, pos.shape[1])
-        else:
-            lifted = operators.scatter_max(grad, index, slot, pos.shape[1])
-        if ctx.relative:
-            lifted.addcmul_(grad, uses, value=-1)
-        for_offset_weight, for_query = outer_sum(lifted, pos), None
-        moves = ctx.needs_input_grad[1] or ctx.needs_input_grad[2]
-        for_pos = project(lifted, offset_weight.T) if moves else None
-        if not ctx.relative:
-            for_offset_weight -= outer_sum(grad, (pos if query is None else query) * uses)
-            if for_pos is not None:
-                for_query = -project(grad, offset_weight.T) * uses
+        lifted, for_offset_weight = pool_offsets_backward(
+            grad, pos, query, index, slot, ctx.relative
+        )
+        for_pos = for_query = None
+        if ctx.needs_input_grad[1] or ctx.needs_input_grad[2]:
+            for_pos = project(lifted, offset_weight.T)
+            if not ctx.relative:
+                terms = terms_pooled(index, slot, lifted.dtype)
+                for_query = -project(grad.to(lifted.dtype), offset_weight.T) * terms
                 if query is None:
                     for_pos, for_query = for_pos + for_query, None
         lifted = lifted.to(features.dtype)
@@ -106,9 +93,10 @@ def lean_grouping(
     rows = [shape[:2] for shape in shapes]
     if any(len(shape) != 3 for shape in shapes) or rows[0] != rows[1] or rows[2] != rows[3]:
         raise ValueError(f"features, pos, queries and neighbours do not fit together: {shapes}")
-    # Offsets do not depend on the origin, so move it into the cloud before any rounding.
-    origin, dtype = pos[:, :1].detach(), compute_dtype(features.dtype)
-    pos, query = (pos - origin).to(dtype), None if query is None else (query - origin).to(dtype)
+    if offset_weight.shape != (len(feature_weight), pos.shape[2]) or (
+        queries.shape[::2] != pos.shape[::2]
+    ):
+        raise ValueError(f"offset_weight {tuple(offset_weight.shape)} does not fit {shapes}")
     inputs = features.to(product_dtype(features)), pos, query, index.long()
     options = pooling, relative, torch.is_grad_enabled()
     # Cast out here: torch 2.11 compiles a function whose output is an idle cast to a zero gradient.

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
-from pointops_core import checks, compute_dtype, operators, valid_mask, zero_padding
-from pointops_core.layout import sum_dtype
+from pointops_core import checks, compute_dtype, norms, operators, zero_padding
 from pointops_core.matmul import no_autocast, outer_sum, project
+from pointops_core.norms import count_rows
 
 from .recompute import is_replaying, rebuildable
 
@@ -25,9 +25,12 @@ class _AllReduce(torch.autograd.Function):
         return _AllReduce.apply(grad, ctx.group), None
 
 
+def _total(group: Any) -> norms.Total:
+    return None if group is None else lambda x: _AllReduce.apply(x, group)
+
+
 class _Normalize(torch.autograd.Function):
-    """`affine` (3, C) holds the mean, `weight * inverse_std` and `bias`. With a `count`, the
-    statistics came from `x`, and the gradient goes through them too."""
+    """`affine`, `inverse_std` and `rows` are the fields of `norms.Statistics`."""
 
     @staticmethod
     def forward(
@@ -38,29 +41,24 @@ class _Normalize(torch.autograd.Function):
         residual: Tensor | None,
         affine: Tensor,
         inverse_std: Tensor,
-        count: Tensor | None,
+        rows: Tensor | None,
         lengths: Tensor | None,
         relu: bool,
         group: Any,
     ) -> Tensor:
-        ctx.save_for_backward(x, affine, inverse_std, count, lengths)
+        ctx.save_for_backward(x, lengths, affine, inverse_std, rows)
         ctx.relu, ctx.group = relu, group
         return operators.normalize(x, affine, lengths, relu, residual)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         checks.first_order()
-        x, affine, inverse_std, count, lengths = ctx.saved_tensors
+        x, lengths, *found = ctx.saved_tensors
         grad = grad.contiguous()
-        sums = operators.normalize_sums(grad, x, affine, lengths, ctx.relu)
-        if count is None:
-            drift = torch.zeros_like(sums)
-        else:
-            drift = (sums if ctx.group is None else _AllReduce.apply(sums, ctx.group)) / count
-            drift[1] *= inverse_std.square()
-        for_x = operators.normalize_grad(grad, x, affine, lengths, ctx.relu, drift)
-        for_residual = grad if ctx.needs_input_grad[3] else None
-        return for_x, sums[1] * inverse_std, sums[0], for_residual, *[None] * 6
+        grads = norms.normalize_backward(
+            grad, x, norms.Statistics(*found), lengths, ctx.relu, _total(ctx.group)
+        )
+        return *grads, grad if ctx.needs_input_grad[3] else None, *[None] * 6
 
 
 class _Scatter(torch.autograd.Function):
@@ -84,14 +82,6 @@ class _Scatter(torch.autograd.Function):
         both = for_scatter + for_scatter.T
         constant = for_mean / count - (both * mean).sum(1)
         return zero_padding(project(x.to(mean.dtype), both, constant), lengths), None, None
-
-
-def count_rows(x: Tensor, lengths: Tensor | None) -> Tensor:
-    """How many rows of `x` (B, N, C) are not padding, as a scalar of the type of batch sums."""
-    dtype = sum_dtype(x.device)
-    if lengths is None:
-        return torch.full((), x.shape[0] * x.shape[1], dtype=dtype, device=x.device)
-    return valid_mask(x, lengths).sum(dtype=dtype)
 
 
 class Norm(nn.Module):
@@ -142,19 +132,19 @@ class Norm(nn.Module):
                 raise ValueError(f"residual is {tuple(residual.shape)}, not {tuple(x.shape)}")
             residual = residual.to(x.dtype)
         lengths = checks.lengths("lengths", lengths, x, check=False)
-        dtype, count = compute_dtype(x.dtype), None
+        state = self._state()
+        if not (self.training or torch.is_grad_enabled()):
+            return norms.normalize_frozen(x, state, lengths, relu, residual)
         with torch.no_grad():
-            mean, variance = self.running_mean, self.running_var
             if self.training:
-                sums = operators.channel_sums(x, lengths)
-                mean, variance, count = self._observe(sums, count_rows(x, lengths))
-            inverse_std = (variance.to(dtype) + self.eps).rsqrt()
-            affine = torch.stack([mean, self.weight * inverse_std, self.bias]).to(dtype)
-        inputs = x, self.weight, self.bias, residual, affine, inverse_std, count, lengths
+                found = norms.batch_statistics(x, lengths, state, *self._learning())
+            else:
+                found = norms.running_statistics(x, state)
+        inputs = x, self.weight, self.bias, residual, *found, lengths
         out = _Normalize.apply(*inputs, relu, self.group)
 
         def build(x: Tensor, residual: Tensor | None) -> Tensor:
-            return operators.normalize(x, affine, lengths, relu, residual)
+            return operators.normalize(x, found.affine, lengths, relu, residual)
 
         return rebuildable(out, build, x, residual)
 
@@ -170,7 +160,7 @@ class Norm(nn.Module):
         if self.training:
             if sums is None or count is None:
                 raise ValueError("in training, fold needs the batch's sums and count")
-            mean, variance, _ = self._observe(sums, count)
+            mean, variance, _ = norms.observe(sums, count, self._state(), *self._learning())
         scale = self.weight * (variance + self.eps).rsqrt()
         dtype = compute_dtype(self.weight.dtype)
         return scale.to(dtype), (self.bias - mean * scale).to(dtype)
@@ -196,23 +186,13 @@ class Norm(nn.Module):
         scale, shift = self.fold(sums, count)
         return weight * scale[:, None], shift if bias is None else shift + bias * scale
 
-    def _observe(self, sums: Tensor, count: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean, variance and row count of the batch across processes."""
-        if self.group is not None:
-            joint = _AllReduce.apply(torch.cat([sums, count.expand_as(sums[:1])]), self.group)
-            sums, count = joint[:2], joint[2, 0].detach()
-        rows = count.clamp(min=1)
-        mean, square = sums / rows
-        variance = torch.addcmul(square, mean, mean, value=-1).clamp(min=0)
-        if not is_replaying():
-            with torch.no_grad():
-                dtype = self.running_mean.dtype
-                rate = (count > 1).to(dtype) * self.momentum  # one row has no variance to learn
-                self.running_mean.lerp_(mean.to(dtype), rate)
-                self.running_var.lerp_(
-                    (variance * (rows / (rows - 1).clamp(min=1))).to(dtype), rate
-                )
-        return mean, variance, rows
+    def _state(self) -> norms.NormState:
+        buffers = self.running_mean, self.running_var
+        return norms.NormState(self.weight, self.bias, *buffers, self.eps)
+
+    def _learning(self) -> tuple[float | None, norms.Total]:
+        """The momentum of this call, and its sum over processes."""
+        return None if is_replaying() else self.momentum, _total(self.group)
 
 
 def synchronize_norms(module: nn.Module, group: Any = None) -> None:

@@ -2,10 +2,12 @@
 
 from .backends import backend_for, use_backend
 from .geometry import Neighbors, farthest_point_sample, knn
+from .graphs import Graphed
 from .grouping import interpolate, interpolation_weights, neighbor_max, neighbor_sum, take_rows
 from .layout import chunk_rows, compute_dtype, valid_mask, zero_padding
 
 __all__ = [
+    "Graphed",
     "Neighbors",
     "backend_for",
     "chunk_rows",

@@ -3,14 +3,16 @@
 import functools
 import importlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import torch
 
 Backend = Literal["reference", "numba", "triton"]
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
 _MODULES = {"reference": ".reference", "numba": ".cpu", "triton": ".cuda"}
 _forced: list[Backend] = []  # not thread-local: the backward pass may run on another thread
 
@@ -34,6 +36,26 @@ def backend_for(device: torch.device) -> Backend:
     if device.type == "cpu":
         return "numba"
     return "triton" if device.type == "cuda" and _triton_works() else "reference"
+
+
+def fusible(definition: Callable[Params, Result]) -> Callable[Params, Result]:
+    """Mark a chain of small operations that the Triton backend has a function of the same name for.
+
+    On a GPU each link would cost a launch. The chain itself runs on every other backend, under a
+    compiler, and where that function returns NotImplemented. Neither form records a gradient.
+    """
+
+    @functools.wraps(definition)
+    def run(*args: Params.args, **kwargs: Params.kwargs) -> Result:
+        first: Any = args[0]
+        real = not torch.compiler.is_compiling() and type(first) is torch.Tensor
+        if real and first.numel() and backend_for(first.device) == "triton":
+            result = getattr(load("triton"), definition.__name__)(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        return definition(*args, **kwargs)
+
+    return run
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """Argument checks. Those on values read tensors back, so they can be switched off."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -75,7 +77,7 @@ def finite(name: str, pos: Tensor, lengths: Tensor | None, check: bool) -> float
     """Require finite coordinates outside the padding. Returns the largest magnitude it read."""
     if not can_read(check, pos):
         return 0.0
-    largest = zero_padding(pos.detach(), lengths).abs().max()
-    if not largest.isfinite():
+    largest = zero_padding(pos.detach(), lengths).abs().max().item()
+    if not math.isfinite(largest):
         raise ValueError(f"{name} holds non-finite coordinates (NaN or infinity)")
-    return float(largest)
+    return largest

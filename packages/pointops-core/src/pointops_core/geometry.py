@@ -44,6 +44,7 @@ def farthest_point_sample(
     checks.finite("pos", pos, lengths, check)
     if not isinstance(start, Tensor):
         checks.at_least("start", start, 0)
+        check = check and start > 0  # every cloud may start at 0
         start = torch.full((pos.shape[0],), start, device=pos.device)
     checks.tensor("start", start, (pos.shape[0],), pos, integer=True)
     if checks.can_read(check, pos):
@@ -96,10 +97,9 @@ def knn(
     lengths = checks.lengths("lengths", lengths, pos, check)
     query_lengths = checks.lengths("query_lengths", query_lengths, query, check)
     dtype = compute_dtype(torch.promote_types(query.dtype, pos.dtype))
-    largest = max(
-        checks.finite("pos", pos, lengths, check),
-        checks.finite("query", query, query_lengths, check),
-    )
+    largest = checks.finite("pos", pos, lengths, check)
+    if query is not pos or query_lengths is not lengths:
+        largest = max(largest, checks.finite("query", query, query_lengths, check))
     if 2 * largest > math.sqrt(torch.finfo(dtype).max / pos.shape[2]):
         raise ValueError(f"a coordinate of {largest:.3g} is too large to square in {dtype}")
     query, pos = query.detach().to(dtype), pos.detach().to(dtype)

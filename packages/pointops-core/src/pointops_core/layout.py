@@ -36,6 +36,11 @@ def sum_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+def slot_dtype(index: Tensor) -> torch.dtype:
+    """The type that holds a rank in the lists `index` (B, M, K)."""
+    return torch.uint8 if index.shape[2] <= 256 else torch.int32
+
+
 def chunk_rows(width: int, device: torch.device) -> int:
     """Rows of `width` floats to handle at once: a cache's worth on a CPU, and on an accelerator
     enough to hide the cost of a launch."""

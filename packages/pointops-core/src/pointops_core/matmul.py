@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from .backends import fusible
+
 _ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
@@ -41,12 +43,23 @@ def product_dtype(like: Tensor) -> torch.dtype:
     return like.dtype
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device is a GPU that multiplies bfloat16 in hardware."""
+    return device.type == "cuda" and torch.cuda.get_device_properties(device).major >= 8
+
+
 def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias` in the type of `x`: (..., A) and (C, A) give (..., C)."""
     if not x.is_floating_point():
         raise TypeError(f"features must be floating point, not dtype {x.dtype}")
     if x.shape[-1] != weight.shape[1]:
         raise ValueError(f"expected {weight.shape[1]} channels, not shape {tuple(x.shape)}")
+    return product(x, weight, bias)
+
+
+@fusible
+def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`project`, unchecked."""
     weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
     with no_autocast(x):
         if not _use_onednn(x.flatten(0, -2), weight):
@@ -57,8 +70,12 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
 
 
+@fusible
 def outer_sum(left: Tensor, right: Tensor) -> Tensor:
-    """The sum over rows of outer products: (..., C) and (..., A) give (C, A)."""
+    """The sum over rows of outer products: (..., C) and (..., A) give (C, A).
+
+    Of half-precision inputs, a GPU returns it in float32.
+    """
     left, right = left.flatten(0, -2), right.flatten(0, -2)
     with no_autocast(left):
         if not _use_onednn(left, right):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from . import backends, checks
-from .layout import compute_dtype, sum_dtype
+from .layout import compute_dtype, slot_dtype, sum_dtype
 
 _LIBRARY = torch.library.Library("pointops", "DEF")
 Allocator = TypeVar("Allocator", bound=Callable[..., Any])
@@ -63,8 +63,7 @@ def gather_max(
 ) -> tuple[Tensor, Tensor]:
     """`max_j values_j - center_i` (B, M, C), and the rank of each winner if `keep_slots`."""
     shape = (*index.shape[:2], values.shape[2])
-    slot_dtype = torch.uint8 if index.shape[2] <= 256 else torch.int32
-    slot = values.new_empty(shape if keep_slots else (0, 0, 0), dtype=slot_dtype)
+    slot = values.new_empty(shape if keep_slots else (0, 0, 0), dtype=slot_dtype(index))
     return values.new_empty(shape), slot
 
 

@@ -1,19 +1,31 @@
-"""The Triton backend. Each function fills the outputs of the operator of the same name."""
+"""The Triton backend. A function named after an operator fills its outputs, and one named after a
+`fusible` chain returns what the chain does."""
 
+from .dropout import relu_dropout
 from .grouping import gather_max, gather_sum, scatter_max, scatter_sum
-from .pointwise import channel_sums, normalize, normalize_grad, normalize_sums, relu_dropout
+from .matmul import outer_sum, product
+from .normalize import normalize, normalize_frozen, normalize_grad
+from .pooling import pool_offsets, pool_offsets_backward
 from .sampling import farthest_point_sample
 from .search import knn
+from .statistics import batch_statistics, channel_sums, normalize_backward, normalize_sums
 
 __all__ = [
+    "batch_statistics",
     "channel_sums",
     "farthest_point_sample",
     "gather_max",
     "gather_sum",
     "knn",
     "normalize",
+    "normalize_backward",
+    "normalize_frozen",
     "normalize_grad",
     "normalize_sums",
+    "outer_sum",
+    "pool_offsets",
+    "pool_offsets_backward",
+    "product",
     "relu_dropout",
     "scatter_max",
     "scatter_sum",

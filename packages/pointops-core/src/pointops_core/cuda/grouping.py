@@ -8,15 +8,15 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import reference
-from .launch import Value, launch, load_wide, programs_for, tile_for, tile_of, wide_zeros
+from .launch import Value, kernel, launch, load_wide, programs_for, tile_for, tile_of, wide_zeros
 
 
-def _run(kernel: Any, index: Tensor, dense: Tensor, *tensors: Tensor | None) -> None:
+def _run(program: Any, index: Tensor, dense: Tensor, *tensors: Tensor | None) -> None:
     """Launch over the queries of `index` (B, M, K) and the channels of `dense` (B, N, C)."""
     (batch, queries, k), (_, points, channels) = index.shape, dense.shape
     tile, sizes = tile_for(channels, 1024), (batch * queries, queries, points, channels)
     programs = programs_for(batch * queries, channels, tile)
-    launch(kernel, programs, index, dense, *tensors, *sizes, K=k, **tile)
+    launch(program, programs, index, dense, *tensors, *sizes, k, **tile)
 
 
 def gather_max(
@@ -52,21 +52,21 @@ def scatter_sum(
 
 
 @triton.jit
-def _neighbor(
+def neighbor_of(
     index: Value,
     row: Value,
     rank: Value,
     mask: Value,
     queries: Value,
     points: Value,
-    K: tl.constexpr,
+    k: Value,
 ) -> Any:
     """The flat row of each query's `rank`-th neighbour, and whether there is one."""
-    neighbor = tl.load(index + row * K + rank, mask, -1)
+    neighbor = tl.load(index + row * k + rank, mask, -1)
     return row // queries * points + neighbor, (neighbor >= 0) & (neighbor < points)
 
 
-@triton.jit
+@kernel
 def _gather_max(
     index: Value,
     values: Value,
@@ -77,7 +77,7 @@ def _gather_max(
     queries: Value,
     points: Value,
     channels: Value,
-    K: tl.constexpr,
+    k: Value,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
@@ -85,8 +85,8 @@ def _gather_max(
     at = row * channels + channel
     best = wide_zeros(out, ROWS, WIDTH)
     winner = tl.full((ROWS, WIDTH), -1, tl.int32)
-    for rank in range(K):
-        source, real = _neighbor(index, row, rank, row < rows, queries, points, K)
+    for rank in tl.range(k, loop_unroll_factor=4):
+        source, real = neighbor_of(index, row, rank, row < rows, queries, points, k)
         value = load_wide(values + source * channels + channel, real & inside)
         wins = real & ((winner < 0) | (value > best) | (value != value))
         best, winner = tl.where(wins, value, best), tl.where(wins, rank, winner)
@@ -97,7 +97,7 @@ def _gather_max(
         tl.store(slot + at, tl.maximum(winner, 0), inside)
 
 
-@triton.jit
+@kernel
 def _scatter_max(
     index: Value,
     out: Value,
@@ -107,18 +107,18 @@ def _scatter_max(
     queries: Value,
     points: Value,
     channels: Value,
-    K: tl.constexpr,
+    k: Value,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
     row, channel, inside = tile_of(rows, channels, ROWS, WIDTH)
     rank = tl.load(slot + row * channels + channel, inside, 0).to(tl.int32)
-    target, real = _neighbor(index, row, rank, inside & (rank < K), queries, points, K)
+    target, real = neighbor_of(index, row, rank, inside & (rank < k), queries, points, k)
     share = load_wide(grad + row * channels + channel, real)
     tl.atomic_add(out + target * channels + channel, share, real, sem="relaxed")
 
 
-@triton.jit
+@kernel
 def _gather_sum(
     index: Value,
     values: Value,
@@ -128,22 +128,22 @@ def _gather_sum(
     queries: Value,
     points: Value,
     channels: Value,
-    K: tl.constexpr,
+    k: Value,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
     row, channel, inside = tile_of(rows, channels, ROWS, WIDTH)
     total = wide_zeros(out, ROWS, WIDTH)
-    for rank in range(K):
-        source, real = _neighbor(index, row, rank, row < rows, queries, points, K)
+    for rank in tl.range(k, loop_unroll_factor=4):
+        source, real = neighbor_of(index, row, rank, row < rows, queries, points, k)
         value = load_wide(values + source * channels + channel, real & inside)
         if weights is not None:
-            value *= tl.load(weights + row * K + rank, real, 0)
+            value *= tl.load(weights + row * k + rank, real, 0)
         total += value
     tl.store(out + row * channels + channel, total, inside)
 
 
-@triton.jit
+@kernel
 def _scatter_sum(
     index: Value,
     out: Value,
@@ -153,15 +153,15 @@ def _scatter_sum(
     queries: Value,
     points: Value,
     channels: Value,
-    K: tl.constexpr,
+    k: Value,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
     row, channel, inside = tile_of(rows, channels, ROWS, WIDTH)
     upstream = load_wide(grad + row * channels + channel, inside)
-    for rank in range(K):
-        target, real = _neighbor(index, row, rank, row < rows, queries, points, K)
+    for rank in tl.range(k, loop_unroll_factor=4):
+        target, real = neighbor_of(index, row, rank, row < rows, queries, points, k)
         share = upstream
         if weights is not None:
-            share *= tl.load(weights + row * K + rank, real, 0)
+            share *= tl.load(weights + row * k + rank, real, 0)
         tl.atomic_add(out + target * channels + channel, share, real & inside, sem="relaxed")

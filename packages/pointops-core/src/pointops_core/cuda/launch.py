@@ -14,16 +14,18 @@ from .. import layout
 Value: TypeAlias = tl.tensor
 NO_POINT = tl.constexpr(layout.NO_POINT)
 INF = tl.constexpr(float("inf"))
+# Triton compiles again when an integer becomes 1 or a multiple of 16. These gain nothing from that.
+kernel = triton.jit(do_not_specialize=["rows", "queries", "points", "count", "parts", "clouds"])
 
 
-def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
-    """Run `kernel` on the device of its first argument, with every tensor contiguous.
+def launch(program: Any, programs: int, *args: Any, **constants: Any) -> None:
+    """Run `program` on the device of its first argument, with every tensor contiguous.
 
     The grid has one axis, as only the first may exceed 65,535.
     """
     arguments = [arg.contiguous() if isinstance(arg, Tensor) else arg for arg in args]
     with torch.cuda.device(args[0].device) if args[0].is_cuda else nullcontext():
-        kernel[(programs,)](*arguments, **constants)
+        program[(programs,)](*arguments, **constants)
 
 
 def tile_for(channels: int, elements: int = 2048) -> dict[str, int]:
@@ -39,10 +41,15 @@ def programs_for(rows: int, channels: int, tile: dict[str, int]) -> int:
 @triton.jit
 def tile_of(rows: Value, channels: Value, ROWS: tl.constexpr, WIDTH: tl.constexpr) -> Any:
     """This program's rows (ROWS, 1) in 64 bits, channels (1, WIDTH), and which of them exist."""
-    across = tl.cdiv(channels, WIDTH)
-    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    channel = tl.program_id(0) % across * WIDTH + tl.arange(0, WIDTH)[None, :]
+    row = block_of(channels, WIDTH) * ROWS + tl.arange(0, ROWS)[:, None]
+    channel = tl.program_id(0) % tl.cdiv(channels, WIDTH) * WIDTH + tl.arange(0, WIDTH)[None, :]
     return row, channel, (row < rows) & (channel < channels)
+
+
+@triton.jit
+def block_of(channels: Value, WIDTH: tl.constexpr) -> Any:
+    """The number of this program's block of rows."""
+    return (tl.program_id(0) // tl.cdiv(channels, WIDTH)).to(tl.int64)
 
 
 @triton.jit

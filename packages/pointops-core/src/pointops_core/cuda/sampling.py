@@ -11,11 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..layout import lengths_of
-from .launch import INF, NO_POINT, Value, launch
+from .launch import INF, NO_POINT, Value, kernel, launch
 from .tiles import build_tiles
 
 IN_REGISTERS = 8192
+POINTS_PER_WARP = 512
 MAX_TILES = 4096
 CHUNK = 512
 
@@ -24,20 +24,30 @@ def farthest_point_sample(
     pos: Tensor, count: int, lengths: Tensor | None, start: Tensor, out: Tensor
 ) -> None:
     batch, points, _ = pos.shape
-    sizes, block = lengths_of(pos, lengths), max(32, triton.next_power_of_2(points))
-    start = start % sizes.clamp(min=1)
-    out.fill_(-1)
+    block = max(32, triton.next_power_of_2(points))
+    if lengths is not None or count > points:
+        out.fill_(-1)
     exact: dict[str, Any] = {"enable_fp_fusion": False}  # round as the other backends do
     if points <= IN_REGISTERS:
-        warps = min(max(block // 512, 1), 16)
-        args = pos, sizes, start, out, points, count
+        warps = min(max(block // POINTS_PER_WARP, 1), 16)
+        args = pos, lengths, start, out, points, count
         launch(_sample_small, batch, *args, BLOCK=block, num_warps=warps, **exact)
         return
     size = max(CHUNK, block // MAX_TILES)
     tiles = build_tiles(pos, lengths, size, size)
     nearest = torch.full_like(tiles.rows, torch.inf, dtype=pos.dtype)
-    inputs = pos, *tiles[:3], sizes, start, nearest, out, points, count, size
+    inputs = pos, *tiles[:3], lengths, start, nearest, out, points, count, size
     launch(_sample_tiled, batch, *inputs, TILES=block // size, CHUNK=CHUNK, num_warps=8, **exact)
+
+
+@triton.jit
+def _beginning(lengths: Value, start: Value, cloud: Value, points: Value) -> Any:
+    """The cloud's length, and its first pick."""
+    length = points
+    if lengths is not None:
+        length = tl.minimum(tl.maximum(tl.load(lengths + cloud), 0), points).to(tl.int32)
+    period = tl.maximum(length, 1)
+    return length, ((tl.load(start + cloud) % period + period) % period).to(tl.int32)
 
 
 @triton.jit
@@ -54,11 +64,15 @@ def _squared(dx: Value, dy: Value, dz: Value) -> Any:
 @triton.jit
 def _largest(values: Value, rows: Value) -> Any:
     """The largest value, and the lowest row that has it."""
-    largest = tl.max(values, 0)
-    return largest, tl.min(tl.where(values == largest, rows, NO_POINT), 0)
+    keys = values
+    if values.dtype == tl.float32:  # the same order, and a warp compares integers in one step
+        keys = values.to(tl.int32, bitcast=True)
+    largest = tl.max(keys, 0)
+    row = tl.min(tl.where(keys == largest, rows, NO_POINT), 0)
+    return largest.to(values.dtype, bitcast=True), row
 
 
-@triton.jit
+@kernel
 def _sample_small(
     pos: Value,
     lengths: Value,
@@ -70,7 +84,7 @@ def _sample_small(
 ) -> None:
     cloud = tl.program_id(0).to(tl.int64)
     pos += cloud * points * 3
-    length, row = tl.load(lengths + cloud).to(tl.int32), tl.load(start + cloud).to(tl.int32)
+    length, row = _beginning(lengths, start, cloud, points)
     rows = tl.arange(0, BLOCK)
     xs, ys, zs = _point(pos, rows, length)
     nearest = tl.where(rows < length, INF, -1).to(xs.dtype)
@@ -79,7 +93,7 @@ def _sample_small(
         tl.store(out + cloud * count + pick, row)
         x, y, z = _point(pos, row, length)
         nearest = tl.where(rows == row, -1, tl.minimum(nearest, _squared(xs - x, ys - y, zs - z)))
-        row = tl.argmax(nearest, 0, tie_break_left=True).to(tl.int32)
+        row = tl.minimum(_largest(nearest, rows)[1], length - 1)
         pick += 1
 
 
@@ -89,11 +103,11 @@ def _gap(x: Value, boxes: Value, axis: Value, TILES: tl.constexpr) -> Any:
     return x - tl.minimum(tl.maximum(x, tl.load(corner)), tl.load(corner + 3 * TILES))
 
 
-@triton.jit
+@kernel
 def _sample_tiled(
     pos: Value,
     tiled: Value,
-    rows: Value,
+    tiled_rows: Value,
     boxes: Value,
     lengths: Value,
     start: Value,
@@ -110,10 +124,10 @@ def _sample_tiled(
     slots = tl.full((), TILES, tl.int64) * size
     pos += cloud * points * 3
     tiled += cloud * slots * 3
-    rows += cloud * slots
+    tiled_rows += cloud * slots
     nearest += cloud * slots
     boxes += cloud * 6 * TILES
-    length, row = tl.load(lengths + cloud).to(tl.int32), tl.load(start + cloud).to(tl.int32)
+    length, row = _beginning(lengths, start, cloud, points)
     tiles = tl.arange(0, TILES)
     reach = tl.where(tiles.to(tl.int64) * size < length, INF, -1).to(pos.dtype.element_ty)
     farthest = tl.full((TILES,), NO_POINT, tl.int32)
@@ -129,7 +143,7 @@ def _sample_tiled(
             begin = 0
             while begin < size:
                 at = tile.to(tl.int64) * size + begin + tl.arange(0, CHUNK)
-                own = tl.load(rows + at)
+                own = tl.load(tiled_rows + at)
                 dx, dy = tl.load(tiled + at) - x, tl.load(tiled + slots + at) - y
                 squared = _squared(dx, dy, tl.load(tiled + 2 * slots + at) - z)
                 known = tl.minimum(tl.load(nearest + at), squared)

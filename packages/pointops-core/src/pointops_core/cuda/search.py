@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import reference
+from . import selection
 from .launch import INF, NO_POINT, Value, launch
 from .tiles import build_tiles
 
@@ -32,6 +33,8 @@ def knn(
     (batch, points, width), kept = pos.shape, min(k, pos.shape[1])
     if kept > MAX_K:
         return reference.knn(query, pos, k, radius, lengths, query_lengths, index, distance)
+    if selection.suits(pos, k):
+        return selection.knn(query, pos, k, radius, lengths, query_lengths, index, distance)
     slots = max(2, triton.next_power_of_2(kept))
     group = min(16, max(1, 2048 // slots))
     indexed = points > SCAN_ALL and width <= MAX_INDEXED_WIDTH
