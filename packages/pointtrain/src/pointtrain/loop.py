@@ -14,6 +14,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pointinfer.errors import RunError
+from pointinfer.execution import Inference
 from pointinfer.scoring import score_samples
 from pointinfer.spec import RunSpec
 from pointtrain.batches import Piece, StepBatches
@@ -52,6 +53,7 @@ class Loop:
         self.progress = self.state.progress
         self._logs = Logs(folder)
         self._validation = spec.data.held_out("val")
+        self._inference = Inference(stepper.model, stepper.settings.precision)
         self._saved_step = self.progress.step
         self._saved_at = time.monotonic()
         self._loss_sum = torch.zeros((), device=team.device)
@@ -138,7 +140,7 @@ class Loop:
         self._require_finite_weights()
         self.team.share_buffers(model)
         scores = score_samples(
-            model.eval(),
+            self._inference.eval(),
             self.spec,
             self.batches.dataset,
             self._validation,

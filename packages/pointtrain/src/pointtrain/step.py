@@ -2,16 +2,19 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import lean_blocks
 from pointdata.batch import Batch
 from pointdata.transforms import Compose, Jitter, augmentation
+from pointinfer.execution import autocast, is_built_in
 from pointinfer.spec import RunSpec
+from pointops_core import Graphed
 from pointtrain.batches import Piece, Stream, derive_seed
-from pointtrain.optimizers import make_optimizer
+from pointtrain.optimizers import make_optimizer, set_learning_rate
 from pointtrain.recipes import Settings
 from pointtrain.schedule import Schedule
 from pointtrain.team import Team
@@ -32,7 +35,6 @@ class Stepper:
         self._generator = torch.Generator(team.device)
         self._augment = _augmentation(spec, settings)
         self._left_out = () if settings.train_unscored else spec.schema.unscored
-        self._bfloat16 = _uses_bfloat16(settings, team.device)
         self._norms = [module for module in model.modules() if isinstance(module, _NORMS)]
         self._momentum: float | None = None
         self._forward = model
@@ -40,8 +42,10 @@ class Stepper:
             if settings.sync_norm:
                 lean_blocks.synchronize_norms(model, torch.distributed.group.WORLD)
             self._forward = team.accelerator.prepare_model(model)
+        whole = team.size == 1 and settings.accumulate == 1
+        self._pass = Graphed(self._learn) if whole and is_built_in(model) else self._learn
 
-    def __call__(self, step: int, pieces: list[Piece]) -> torch.Tensor:
+    def __call__(self, step: int, pieces: list[Piece]) -> Tensor:
         """Take step number `step`. Returns this process's share of the whole batch's mean loss."""
         self._follow_schedule(step)
         batches = [self._prepare(step, piece) for piece in pieces]
@@ -50,17 +54,25 @@ class Stepper:
         for piece, batch, share in zip(pieces, batches, shares, strict=True):
             last = piece is pieces[-1]
             torch.manual_seed(derive_seed(self._seed, Stream.NETWORK, step, piece.first_slot))
-            with nullcontext() if last else self._team.accelerator.no_sync(self._forward):
-                part = self._loss(batch, piece.start) * share
-                (part * self._team.size).backward()  # DistributedDataParallel averages
-            loss += part.detach()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+            start = piece.start.to(self._team.device, non_blocking=True)
+            loss += self._pass(share, start, last, self._momentum, *vars(batch).values())
         return loss
 
+    def _learn(
+        self, share: Tensor, start: Tensor, last: bool, momentum: float | None, *batch: Any
+    ) -> Tensor:
+        """Both passes over one piece and, after the `last`, the update. A graph has the norms'
+        `momentum` built in, so it is an argument."""
+        with nullcontext() if last else self._team.accelerator.no_sync(self._forward):
+            part = self._loss(Batch(*batch), start) * share
+            (part * self._team.size).backward()  # DistributedDataParallel averages
+        if last:
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+        return part.detach()
+
     def _follow_schedule(self, step: int) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.schedule.learning_rate(step)
+        set_learning_rate(self.optimizer, self.schedule.learning_rate(step))
         momentum = self.schedule.norm_momentum(step)
         if momentum is not None and momentum != self._momentum:
             self._momentum = momentum
@@ -74,28 +86,27 @@ class Stepper:
         seed = derive_seed(self._seed, Stream.AUGMENTATION, step, piece.first_slot)
         return self._augment(batch, self._generator.manual_seed(seed))
 
-    def _shares(self, batches: list[Batch]) -> torch.Tensor:
+    def _shares(self, batches: list[Batch]) -> Tensor:
         """Each batch's share of the labelled weight in all batches of all processes."""
         weights = torch.stack([_labelled_weight(batch) for batch in batches])
         total = self._team.sum(weights.sum())
         return weights / total.where(total > 0, 1)
 
-    def _loss(self, batch: Batch, start: torch.Tensor) -> torch.Tensor:
-        device = self._team.device
-        with torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16):
+    def _loss(self, batch: Batch, start: Tensor) -> Tensor:
+        with autocast(self._team.device, self.settings.precision):
             return self._forward(
                 batch.pos,
                 batch.features,
                 category=batch.category,
                 lengths=batch.lengths,
-                start=start.to(device, non_blocking=True),
+                start=start,
                 labels=batch.labels,
                 weights=batch.weights,
                 smoothing=self.settings.smoothing,
             )
 
 
-def _labelled_weight(batch: Batch) -> torch.Tensor:
+def _labelled_weight(batch: Batch) -> Tensor:
     labelled = batch.labels >= 0
     return (labelled if batch.weights is None else labelled * batch.weights).sum().float()
 
@@ -105,9 +116,3 @@ def _augmentation(spec: RunSpec, settings: Settings) -> Compose:
         return Compose()
     standard = augmentation(spec.schema, spec.framing, spec.training.recipe)
     return Compose([standard, Jitter(settings.jitter)]) if settings.jitter else standard
-
-
-def _uses_bfloat16(settings: Settings, device: torch.device) -> bool:
-    if settings.precision != "auto":
-        return settings.precision == "bfloat16"
-    return device.type == "cuda" and torch.cuda.get_device_properties(device).major >= 8
