@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+import pointnets
 from pointdata.datasets import Framing, Sample, Schema, View
 from pointinfer import choose_classes, vote, voting
-from pointinfer.options import batch_limit
+from pointinfer.execution import batch_limit
 
 
 class Echo(nn.Module):
@@ -98,9 +100,15 @@ def test_results_stream_out_before_the_samples_run_out():
     assert len(list(samples)) > 900
 
 
-def test_the_default_batch_suits_the_device_and_a_given_one_is_obeyed():
-    assert [batch_limit(None, kind) for kind in ("cpu", "cuda")] == [32_768, 1_048_576]
-    assert [batch_limit(32_768, kind) for kind in ("cpu", "cuda")] == [32_768] * 2
+@pytest.mark.parametrize(("gib", "points"), [(4, 2**18), (7.6, 2**18), (80, 2**20)])
+def test_the_default_batch_suits_the_network_and_the_gpu(monkeypatch, gib, points):
+    small, large = (pointnets.create_model(name, 2) for name in ("lpn_next", "pointnet2"))
+    assert batch_limit(None, small) == 32_768
+    card, weight = Mock(total_memory=int(gib * 2**30)), Mock(device=torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(torch.nn.Module, "parameters", lambda model: iter([weight]))
+    assert [batch_limit(None, small), batch_limit(None, large)] == [points, 32_768]
+    assert batch_limit(5, small) == 5
 
 
 def test_large_batches_are_full_and_read_only_a_little_ahead(monkeypatch):

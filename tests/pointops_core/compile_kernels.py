@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 import pointops_core as ops
-from pointops_core import matmul, norms, operators, pooling
+from pointops_core import loss, matmul, norms, operators, pooling
 
 ARCHITECTURE = int(sys.argv[1])
 
@@ -39,7 +39,7 @@ def call_everything(dtype, points, channels, k, padded):
     lengths = torch.tensor([points]) if padded else None
     pos, x = torch.rand(1, points, 3, dtype=wide), torch.rand(1, points, channels).to(dtype)
     ops.farthest_point_sample(pos, k, lengths=lengths)
-    ops.knn(pos, pos, k, lengths=lengths)
+    ops.interpolation_weights(ops.knn(pos, pos, k, lengths=lengths))
     index, affine = torch.zeros(1, points, k).long(), torch.rand(3, channels, dtype=wide)
     weights, center = (index.to(wide), x.to(wide)) if padded else (None, None)
     slot = operators.gather_max(x, index, center, True)[1]
@@ -52,6 +52,7 @@ def call_everything(dtype, points, channels, k, padded):
     operators.normalize_sums(x, x, affine, lengths, padded)
     operators.normalize_grad(x, x, affine, lengths, padded, affine[:2])
     operators.relu_dropout(x, 0.5, torch.tensor(0), 2**31 if padded else 0)
+    loss.loss_and_error(x[0], index[0, :, 0], pos[0, :, 0], 0.1, 256.0)
     state = norms.NormState(*affine, affine[0], 1e-5)
     found = norms.batch_statistics(x, lengths, state, 0.1, None)
     norms.normalize_backward(x, x, found, lengths, padded, None)

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from torch.nn.functional import batch_norm
+from torch.nn.functional import batch_norm, cross_entropy
 from torch.testing import assert_close
 
 import pointops_core as ops
-from pointops_core import matmul, norms, pooling
+from pointops_core import loss, matmul, norms, pooling
 
 TOLERANCE = {torch.half: 4e-3, torch.bfloat16: 3e-2, torch.float: 2e-5, torch.double: 1e-11}
 
@@ -79,3 +79,14 @@ def test_half_products_take_any_view_of_a_weight(device, depth, channels, transp
     close([out], [x.double() @ weight.double().T + bias], torch.half)
     want = out.double().flatten(0, 1).T @ x.double().flatten(0, 1)
     close([matmul.outer_sum(out, x)], [want], torch.half)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize(("classes", "smoothing"), [(50, 0.2), (3, 0), (1, 0.1)])
+def test_the_loss_and_its_error_match_torch(device, dtype, classes, smoothing):
+    logits, labels = (5 * torch.randn(70, classes)).to(dtype), torch.randint(classes, (70,))
+    shares, leaf = torch.rand(70, dtype=ops.compute_dtype(dtype)), logits.double().clone()
+    each = cross_entropy(leaf.requires_grad_(), labels, reduction="none", label_smoothing=smoothing)
+    want = (each * shares).sum()
+    got = loss.loss_and_error(logits, labels, shares, smoothing, 4.0)
+    close(got, [want, *torch.autograd.grad(4 * want, leaf)], dtype)

@@ -51,7 +51,12 @@ def _knn(batch: int, points: int, k: int, cloud: str = "cube", weigh: bool = Fal
     return _geometry(name, "knn", weigh, batch=batch, points=points, k=k, cloud=cloud)
 
 
+def _with(case: Case, wanted: bool, **params: Any) -> Case:
+    return replace(case, params=case.params | params) if wanted else case
+
+
 def ops(config: Config, cuda: bool) -> Iterator[Case]:
+    compiles = cuda and not config.quick
     for size in (8, 2048, 512), (1, 100_000, 10_000), (1, 1_000_000, 50_000):
         yield _fps(*size, weigh=True)
     for size in (8, 2048, 32), (8, 8192, 32), (1, 1_000_000, 16):
@@ -63,9 +68,12 @@ def ops(config: Config, cuda: bool) -> Iterator[Case]:
         params["compiled"] = main and not config.quick
         memory = (OURS, "torch eager", "torch compiled") if main else ()
         yield Case(f"gather/k{k}/w{width}", "ops.gather", params, memory)
-    yield from (_fps(1, 10_000, 1000), _fps(32, 2048, 256))
+        if main and cuda:
+            yield Case(f"gather/k{k}/w{width}/graph", "ops.gather", params | {"graph": True})
+    yield from (_fps(1, 10_000, 1000), _with(_fps(32, 2048, 256), compiles, compiled=True))
     yield from (_knn(1, points, 16) for points in (10_000, 100_000))
-    yield from (_knn(1, 2048, 32), _knn(32, 2048, 32), _knn(8, 2048, 8), _knn(8, 2048, 128))
+    yield from (_knn(1, 2048, 32), _with(_knn(32, 2048, 32), compiles, compiled=True))
+    yield from (_knn(8, 2048, 8), _knn(8, 2048, 128))
     for cloud in UNEVEN:
         yield from (_fps(1, 100_000, 10_000, cloud), _knn(1, 100_000, 16, cloud))
     if config.large:
@@ -87,7 +95,7 @@ def models(config: Config, cuda: bool) -> Iterator[Case]:
     plain = {"xlinks": None}
     yield _network("lpn/plain", "lpn", 6, fields=plain, mm=2048)
     yield _network("lpn/plain/8x8192", "lpn", 6, fields=plain, points=8192)
-    yield _network("lpn/default", "lpn", 4)
+    yield _with(_network("lpn/default", "lpn", 4), cuda, reference=True)
     yield _network("lpn_next/default", "lpn_next", 4)
     for repeats in DEPTHS:
         if repeats > 1:
@@ -135,6 +143,11 @@ def io(config: Config, cuda: bool) -> Iterator[Case]:
             params = {"command": command, "points": points}
             yield Case(f"scan/{command}/{points}", "commands.scan", params)
     yield Case("epoch/lpn", "commands.epoch", {"batch": 8, "points": 2048})
+    if cuda:
+        for model in "lpn_next", "lpn":
+            params = {"model": model, "batch": 64, "points": 2048}
+            yield Case(f"train/{model}/64x2048", "commands.training", params)
+        yield Case("label/5000000", "labelling.scene", {"points": 5_000_000})
 
 
 SUITES: dict[str, Callable[[Config, bool], Iterator[Case]]] = {

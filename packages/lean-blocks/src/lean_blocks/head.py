@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pointops_core import checks, chunk_rows, compute_dtype, operators, valid_mask
+from pointops_core.loss import check_smoothing, loss_and_error, smoothed_loss
 from pointops_core.matmul import outer_sum, product_dtype, project
 
 from .linear import Linear, linear
@@ -25,15 +26,6 @@ def _loss_shares(
     return torch.where(labelled, labels, 0).long().flatten(), shares.flatten()
 
 
-def _smoothed_loss(log_probs: Tensor, labels: Tensor, shares: Tensor, smoothing: float) -> Tensor:
-    if not 0 <= smoothing <= 1:
-        raise ValueError(f"smoothing must be from 0 to 1, not {smoothing}")
-    hit = log_probs.gather(1, labels[:, None])[:, 0]
-    if smoothing:
-        hit = (1 - smoothing) * hit + smoothing * log_probs.mean(1)
-    return -(hit * shares).sum()
-
-
 def cross_entropy(
     logits: Tensor,
     labels: Tensor,
@@ -45,9 +37,10 @@ def cross_entropy(
 
     Padding and the label -1 are left out, and a batch with no labelled point gives 0.
     """
+    check_smoothing(smoothing)
     dtype = compute_dtype(logits.dtype)
     log_probs = logits.flatten(0, 1).log_softmax(1, dtype=dtype)
-    return _smoothed_loss(log_probs, *_loss_shares(labels, lengths, weights, dtype), smoothing)
+    return smoothed_loss(log_probs, *_loss_shares(labels, lengths, weights, dtype), smoothing)
 
 
 class _ChunkedLoss(torch.autograd.Function):
@@ -68,7 +61,7 @@ class _ChunkedLoss(torch.autograd.Function):
         rate: float,
         seed: Tensor,
     ) -> Tensor:
-        points, (classes, width) = x.flatten(0, 1), out_weight.shape
+        points, width = x.flatten(0, 1), len(weight)
         for_points, loss = torch.empty_like(points), shares.new_zeros(())
         layers = weight, bias, out_weight, out_bias
         totals = [torch.zeros_like(tensor, dtype=shares.dtype) for tensor in layers]
@@ -79,14 +72,9 @@ class _ChunkedLoss(torch.autograd.Function):
             rows = slice(None) if whole else slice(begin, begin + step)
             hidden = project(points[rows], weight, bias)
             hidden = operators.relu_dropout(hidden, rate, seed, begin * width)
-            log_probs = project(hidden, out_weight, out_bias).log_softmax(1, dtype=shares.dtype)
-            loss = loss + _smoothed_loss(log_probs, labels[rows], shares[rows], smoothing)
-
-            error = log_probs.exp_().sub_(smoothing / classes)
-            error.scatter_add_(
-                1, labels[rows, None], error.new_full((len(error), 1), smoothing - 1)
-            )
-            error = error.mul_(shares[rows, None] * _GRADIENT_SCALE).to(x.dtype)
+            targets = labels[rows], shares[rows], smoothing, _GRADIENT_SCALE
+            part, error = loss_and_error(project(hidden, out_weight, out_bias), *targets)
+            loss = loss + part
             for_hidden = operators.relu_backward(project(error, out_weight.T), hidden)
             for_points[rows] = project(for_hidden, weight.T)
             totals[0] += outer_sum(for_hidden, points[rows])
@@ -181,6 +169,7 @@ class LeanHead(Head):
         # The chunked loss has no gradient for the weights of the points.
         if not torch.is_grad_enabled() or (weights is not None and weights.requires_grad):
             return super().loss(features, labels, lengths, weights, smoothing)
+        check_smoothing(smoothing)
         layers, rate, seed = self._fold(features, lengths)
         targets = _loss_shares(labels, lengths, weights, compute_dtype(features.dtype))
         features = features.to(product_dtype(features))

@@ -36,7 +36,7 @@ class EvaluateConfig:
     """cpu, cuda, cuda:1... By default CUDA if present, else the CPU."""
 
     batch_points: int | None = None
-    """The most points in one forward pass: by default 32,768 on the CPU and 1,048,576 on a GPU. It
+    """The most points in one forward pass: by default 32,768, or more for lpn_next on a GPU. It
     changes memory and speed only."""
 
     json: Path | None = None

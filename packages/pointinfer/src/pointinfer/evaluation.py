@@ -12,11 +12,11 @@ from pointdata.datasets.scans.dataset import Scans
 from pointdata.datasets.scans.scan import cloud_files
 from pointinfer import paper
 from pointinfer.config import EvaluateConfig, Protocol
-from pointinfer.devices import pick_device
 from pointinfer.errors import RunError, memory_advice, unknown_name
+from pointinfer.execution import batch_limit
 from pointinfer.file_scoring import score_files
 from pointinfer.labelling import Labeller
-from pointinfer.options import ReadOptions, batch_limit
+from pointinfer.options import ReadOptions
 from pointinfer.preview import Watcher
 from pointinfer.report import Report
 from pointinfer.run import Run, load
@@ -60,7 +60,7 @@ def evaluate(
         raise unknown_name("protocol", protocol, get_args(Protocol))
     if split not in (None, *SPLITS):
         raise unknown_name("split", str(split), SPLITS)
-    batch_points = batch_limit(batch_points, run.device.type)
+    batch_points = batch_limit(batch_points, run.model)
     if min(votes, batch_points) < 1:
         raise RunError("--votes and --batch-points must be at least 1")
     options = ReadOptions(**reading)
@@ -72,7 +72,7 @@ def evaluate(
     own = _is_own(run, dataset, path)
     split, names = _choose_samples(run, dataset, split, own=own)
     scores = score_samples(
-        run.model,
+        run.inference,
         spec,
         dataset,
         names,
@@ -179,7 +179,7 @@ def evaluate_runs(config: EvaluateConfig) -> list[Scores]:
         for folder in config.runs
     ]
     previews = [Report.preview(run) for run in runs]
-    batch_points = batch_limit(config.batch_points, pick_device(config.device).type)
+    batch_points = max(batch_limit(config.batch_points, run.model) for run in runs)
     with memory_advice(f"lower --batch-points (now {batch_points})"):
         results = [
             evaluate(

@@ -18,7 +18,8 @@ from pointdata.datasets.scans.scan import Scan, finite_rows, unlabelled_columns
 from pointdata.datasets.scans.survey import Survey, survey
 from pointdata.formats.names import label_candidates
 from pointinfer.errors import RunError, unknown_name
-from pointinfer.options import ReadOptions, batch_limit
+from pointinfer.execution import batch_limit
+from pointinfer.options import ReadOptions
 from pointinfer.tiling import Labelled, label_scene, progress_bar
 from pointinfer.voting import allowed_classes, forward, vote
 
@@ -50,11 +51,10 @@ class Labeller:
         votes: int = 1,
         batch_points: int | None = None,
     ) -> None:
-        batch_points = batch_limit(batch_points, run.device.type)
+        batch_points = batch_limit(batch_points, run.model)
         if min(votes, batch_points) < 1:
             raise RunError("--votes and --batch-points must be at least 1")
         self.run, self.reading, self.votes, self.batch_points = run, reading, votes, batch_points
-        self._model = run.model
         self.schema, self.framing = run.spec.schema, run.spec.framing
         self._trained = DataOptions(**run.spec.data.options)
         self.rules = Rules.parse(self._trained)
@@ -184,7 +184,7 @@ class Labeller:
             features = np.nan_to_num(inputs.values(cloud[rows], self.inputs, found.color_scale))
             sample = Sample(pos * units, features, np.full(len(pos), -1), self.category)
             [(_, logits, weight)] = vote(
-                self._model,
+                self.run.inference,
                 self.framing,
                 [sample],
                 votes=self.votes,
@@ -196,7 +196,7 @@ class Labeller:
             yield result
 
     def _network(self, samples: Iterable[Sample]) -> Iterator[np.ndarray]:
-        return forward(self._model, samples, self.batch_points)
+        return forward(self.run.inference, samples, self.batch_points)
 
     def _decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest allowed class, and its share of the softmax over those."""

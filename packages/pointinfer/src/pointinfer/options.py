@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from pointdata.datasets.options import Code1, check_choice, check_length
 
 BATCH_POINTS = 32_768
-GPU_BATCH_POINTS = 1_048_576  # clouds are sampled side by side there, so a batch should hold many
 
 T = TypeVar("T")
 
@@ -80,7 +79,7 @@ class PredictConfig:
     """cpu, cuda, cuda:1... By default CUDA if present, else the CPU."""
 
     batch_points: int | None = None
-    """The most points in one forward pass: by default 32,768 on the CPU and 1,048,576 on a GPU. It
+    """The most points in one forward pass: by default 32,768, or more for lpn_next on a GPU. It
     changes memory and speed only."""
 
     report: Path | None = None
@@ -89,13 +88,6 @@ class PredictConfig:
     reading: ReadOptions = field(default_factory=ReadOptions)
     writing: WriteOptions = field(default_factory=WriteOptions)
     plugins: tuple[str, ...] = ()
-
-
-def batch_limit(batch_points: int | None, device_type: str) -> int:
-    """The most points in a forward pass: `batch_points`, or the default for a kind of device."""
-    if batch_points is not None:
-        return batch_points
-    return GPU_BATCH_POINTS if device_type == "cuda" else BATCH_POINTS
 
 
 def extract(kind: type[T], options: dict[str, Any]) -> T:

@@ -65,7 +65,8 @@ def _predict(run: Run, dataset: Dataset, names: list[str], batch_points: int) ->
         shown = _spread(list(kinds.values()) if len(kinds) > 1 else names, SHOWN_SHAPES)
     else:
         shown = _spread(names, SHOWN_SCENES)
-    voted = vote(run.model, run.spec.framing, map(dataset.load, shown), batch_points=batch_points)
+    samples = map(dataset.load, shown)
+    voted = vote(run.inference, run.spec.framing, samples, batch_points=batch_points)
     return [
         _Pair(name, sample, choose_classes(logits, schema, sample.category))
         for name, (sample, logits, _) in zip(shown, voted, strict=True)

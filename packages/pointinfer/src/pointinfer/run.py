@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -14,6 +15,7 @@ import pointnets
 from pointinfer import adjacency
 from pointinfer.devices import pick_device
 from pointinfer.errors import RunError, unknown_name
+from pointinfer.execution import Inference
 from pointinfer.labelling import Labeller
 from pointinfer.options import ReadOptions, WriteOptions, extract
 from pointinfer.output import Points, check_target, files_read, label_file, label_points
@@ -36,6 +38,11 @@ class Run:
     checkpoint: str  # "last" or "best"
     step: int  # training steps behind these weights
     finished: bool  # whether training has reached its last step
+
+    @cached_property
+    def inference(self) -> Inference:
+        """`model` as the commands run it, in the run's precision and with its CUDA graphs."""
+        return Inference(self.model, self.spec.training.settings["precision"])
 
     @overload
     def predict(

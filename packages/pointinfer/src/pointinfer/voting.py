@@ -12,7 +12,7 @@ from torch import nn
 
 from pointdata.batch import Batch, collate
 from pointdata.datasets.base import Framing, Sample, Schema, View
-from pointinfer.options import batch_limit
+from pointinfer.execution import batch_limit
 
 # Views are sorted by size within a window of this many batches, which keeps padding small.
 WINDOW_BATCHES = 16
@@ -131,7 +131,7 @@ def _run(
             ):
                 done[number] = logits[:length]
 
-    for chosen, (count, size) in _batches(passes, batch_limit(batch_points, device.type)):
+    for chosen, (count, size) in _batches(passes, batch_limit(batch_points, model)):
         filled = list(itertools.islice(itertools.cycle(chosen.values()), count))
         batch = collate([item.sample for item in filled], size, labels=False)
         start = torch.tensor([item.vote * START_STRIDE for item in filled])

@@ -42,7 +42,7 @@ def fusible(definition: Callable[Params, Result]) -> Callable[Params, Result]:
     """Mark a chain of small operations that the Triton backend has a function of the same name for.
 
     On a GPU each link would cost a launch. The chain itself runs on every other backend, under a
-    compiler, and where that function returns NotImplemented. Neither form records a gradient.
+    compiler, and where that function returns NotImplemented. That function records no gradient.
     """
 
     @functools.wraps(definition)

@@ -1,5 +1,7 @@
 """CUDA graphs. A small network's kernels take less time to run than Python takes to launch them."""
 
+import gc
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -10,6 +12,7 @@ from torch import Tensor
 
 PLAIN_CALLS = 2  # these compile the kernels, and spare a rare shape the cost of a recording
 MAX_GRAPHS = 32
+_turn = threading.RLock()  # a graph has one set of inputs, so threads take turns
 
 
 class _Recording(NamedTuple):
@@ -35,11 +38,15 @@ class Graphed:
         self._calls: Counter[Hashable] = Counter()
         self._recordings: dict[Hashable, _Recording] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy makes its own recordings."""
+        return Graphed, (self.function,)
+
     def __call__(self, *args: Any) -> Tensor:
         if not args[0].is_cuda:
             return self.function(*args)
         key = tuple((x.shape, x.dtype, x.device) if isinstance(x, Tensor) else x for x in args)
-        with torch.cuda.device(args[0].device):
+        with _turn, torch.cuda.device(args[0].device):
             if key not in self._recordings:
                 self._calls[key] += 1
                 if self._calls[key] <= PLAIN_CALLS or len(self._recordings) == MAX_GRAPHS:
@@ -56,6 +63,7 @@ class Graphed:
         inputs = [x.clone() if isinstance(x, Tensor) else x for x in args]
         # Graphs never run at once and keep nothing between replays, so they share their memory.
         pool = next((earlier.graph.pool() for earlier in self._recordings.values()), None)
+        gc.collect()  # freeing a discarded graph would break the recording
         graph = torch.cuda.CUDAGraph()
         stream = _recording_stream(args[0].device)
         # A loader's thread may pin memory meanwhile.

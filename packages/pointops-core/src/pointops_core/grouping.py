@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from . import checks, operators
+from .backends import fusible
 from .geometry import Neighbors
 from .layout import compute_dtype
 
@@ -80,7 +81,13 @@ def interpolation_weights(neighbors: Neighbors) -> Tensor:
     """(B, M, k) weights `1 / max(distance, 1e-10)`, summing to 1 over each non-empty list."""
     index, distance = neighbors
     checks.tensor("neighbors.distance", distance, tuple(index.shape), index)
-    inverse = distance.to(compute_dtype(distance.dtype)).clamp(min=1e-10).reciprocal()
+    return inverse_distances(distance, index, 1e-10)
+
+
+@fusible
+def inverse_distances(distance: Tensor, index: Tensor, least: float) -> Tensor:
+    """`interpolation_weights`, unchecked."""
+    inverse = distance.to(compute_dtype(distance.dtype)).clamp(min=least).reciprocal()
     inverse = torch.where(index >= 0, inverse, 0)
     total = inverse.sum(2, keepdim=True)
     return inverse / torch.where(total > 0, total, 1)

@@ -37,7 +37,8 @@ MAX_DEFAULT_WORKERS = 4
 # A budget in minutes becomes a step count by timing throwaway steps for this share of it.
 TRIAL_SHARE = 0.03
 MAX_TRIAL_SECONDS = 30.0
-UNTIMED_STEPS = 2  # these compile kernels and start workers
+UNTIMED_BURSTS = 2  # these compile kernels and start workers
+GPU_BURST = 16  # steps timed together, since the host prepares one while a GPU runs the last
 
 logger = logging.getLogger(__name__)
 
@@ -163,22 +164,23 @@ def _steps_within(
     seconds: float, most: int, trial: Stepper, batches: Iterator[list[Piece]], team: Team
 ) -> int:
     """How many steps fit in `seconds`, less the time that this trial takes, up to `most`."""
+    burst = 1 if team.device.type == "cpu" else GPU_BURST
 
-    def timed_step() -> float:
+    def timed_burst() -> float:
         began = time.monotonic()
-        trial(0, next(batches)).item()
+        [trial(0, next(batches)) for _ in range(burst)][-1].item()
         taken = torch.tensor(time.monotonic() - began, device=team.device)
         return team.sum(taken).item() / team.size
 
-    for _ in range(UNTIMED_STEPS):
-        timed_step()
+    for _ in range(UNTIMED_BURSTS):
+        timed_burst()
     enough = min(TRIAL_SHARE * seconds, MAX_TRIAL_SECONDS)
-    times = [timed_step()]
+    times = [timed_burst()]
     while sum(times) < enough:
-        if len(times) > UNTIMED_STEPS and most * max(times) < seconds / 2:
+        if len(times) > UNTIMED_BURSTS and most * max(times) / burst < seconds / 2:
             return most
-        times.append(timed_step())
-    settled = statistics.fmean(times[len(times) // 2 :])  # early steps still fill caches
+        times.append(timed_burst())
+    settled = statistics.fmean(times[len(times) // 2 :]) / burst  # early steps still fill caches
     return min(most, max(1, int((seconds - sum(times)) / settled)))
 
 

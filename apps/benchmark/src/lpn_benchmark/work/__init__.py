@@ -4,10 +4,13 @@ import importlib.util
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
+
+from pointops_core.graphs import PLAIN_CALLS
 
 
 class Skip(Exception):
@@ -44,3 +47,18 @@ class Work:
 
 def installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
+
+
+def recorded(call: Callable[[], Any]) -> Callable[[], Any]:
+    """`call`, which goes through `Graphed`, with its graph recorded by the first use."""
+
+    @cache
+    def warm_up() -> None:
+        for _ in range(PLAIN_CALLS):
+            call()
+
+    def replay() -> Any:
+        warm_up()
+        return call()
+
+    return replay

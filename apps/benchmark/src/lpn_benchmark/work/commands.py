@@ -5,6 +5,7 @@ import csv
 import io
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ import pointtrain
 from lpn_benchmark.cases import OURS
 from lpn_benchmark.work import Bench, Laps, Skip, Work, installed
 from lpn_benchmark.work.clouds import clouds
+from pointinfer.spec import LOG_FILE
+from pointops_core.graphs import PLAIN_CALLS
+
+TIMED_STEPS = 200
 
 
 def _python(code: str, *arguments: object) -> None:
@@ -30,7 +35,7 @@ def _script(command: str) -> str:
     return f"from lpn_{command}.cli import main; raise SystemExit(main())"
 
 
-def _fit(bench: Bench, model: str = "lpn", **options: Any) -> "pointinfer.Run":
+def fit(bench: Bench, model: str = "lpn", **options: Any) -> "pointinfer.Run":
     config = pointtrain.TrainConfig(
         out=bench.scratch / "run", device=str(bench.device), model=model, **options
     )
@@ -45,7 +50,7 @@ def usage(bench: Bench, command: str) -> Work:
 
 def predict(bench: Bench, points: int) -> Work:
     script, source = _script("predict"), bench.scratch / "shape.ply"
-    run = _fit(bench, steps=1, batch_size=2, data_options={"points": points, "normals": False})
+    run = fit(bench, steps=1, batch_size=2, data_options={"points": points, "normals": False})
     pos = clouds(bench, "shapes", 1, points)[0].astype(np.float64)
     pointdata.write(source, pointdata.PointCloud(pos))
     arguments = run.folder, source, "--out", source.with_stem("labelled"), "--overwrite"
@@ -78,7 +83,7 @@ def scan(bench: Bench, command: str, points: int) -> Work:
     }[command]
     script = _script(command)
     if command != "train":
-        _fit(bench, data=tile, steps=1, batch_size=1, model="lpn_next")
+        fit(bench, data=tile, steps=1, batch_size=1, model="lpn_next")
 
     def whole() -> Laps:
         began = bench.clock()
@@ -88,26 +93,47 @@ def scan(bench: Bench, command: str, points: int) -> Work:
     return Work({OURS: whole}, once=True)
 
 
+def _training_data(bench: Bench) -> Path | None:
+    return bench.data if bench.data is not None and bench.data.is_dir() else None
+
+
+def _log(run: "pointinfer.Run") -> list[dict[str, str]]:
+    with (run.folder / LOG_FILE).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def training(bench: Bench, model: str, batch: int, points: int) -> Work:
+    """A step of `lpn-train` by its own log, batches and optimiser included, once under way."""
+
+    def step() -> Laps:
+        options = {"batch_size": batch, "data_options": {"points": points}, "train_on": "train+val"}
+        log = _log(fit(bench, model, data=_training_data(bench), steps=TIMED_STEPS, **options))
+        first, last = log[len(log) // 4], log[-1]
+        seconds, steps = (float(last[name]) - float(first[name]) for name in ("seconds", "step"))
+        return Laps({OURS: seconds / steps})
+
+    return Work({OURS: step}, once=True)
+
+
 def epoch(bench: Bench, batch: int, points: int) -> Work:
     """The second epoch of a run by its own log, and the same steps on batches made beforehand."""
     from pointdata.datasets import DataOptions, open_dataset
     from pointtrain.batches import StepBatches
-    from pointtrain.logs import LOG_FILE
     from pointtrain.step import Stepper
     from pointtrain.team import Team
 
-    data = bench.data if bench.data is not None and bench.data.is_dir() else None
+    data = _training_data(bench)
 
     def both() -> Laps:
-        run = _fit(bench, data=data, epochs=2, batch_size=batch, data_options={"points": points})
-        with (run.folder / LOG_FILE).open(encoding="utf-8", newline="") as file:
-            ends = {float(row["epoch"]): float(row["seconds"]) for row in csv.DictReader(file)}
+        run = fit(bench, data=data, epochs=2, batch_size=batch, data_options={"points": points})
+        ends = {float(row["epoch"]): float(row["seconds"]) for row in _log(run)}
         dataset = open_dataset(data, DataOptions(points=points))
         source = StepBatches(dataset, run.spec.data.trained(), seed=0, batch_size=batch)
         steps = range(source.steps_per_epoch, 2 * source.steps_per_epoch)
         ready = {step: source[step] for step in steps}
         stepper = Stepper(run.model.requires_grad_(), run.spec, Team(str(bench.device)))
-        stepper(0, source[0])
+        for _ in range(PLAIN_CALLS + 1 if bench.device.type == "cuda" else 1):
+            stepper(0, source[0])
         began = bench.clock()
         for step, pieces in ready.items():
             stepper(step, pieces)

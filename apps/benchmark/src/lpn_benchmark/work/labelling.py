@@ -9,7 +9,7 @@ import numpy as np
 import pointdata
 from lpn_benchmark.cases import OURS
 from lpn_benchmark.work import Bench, Skip, Work
-from lpn_benchmark.work.commands import _fit
+from lpn_benchmark.work.commands import fit
 from pointdata import PointCloud
 from pointdata.formats.registry import is_las
 from pointdata.simulation.tile import simulate_tile
@@ -29,7 +29,7 @@ def scene(bench: Bench, points: int) -> Work:
         tiles = [simulate_tile(seed, _GRID, _LAYERS) for seed in range(_TILES)]
         source = bench.scratch / "tiles.las"
         pointdata.write(source, _side_by_side(tiles, sum(map(len, tiles))))
-    run = _fit(bench, data=source, steps=1, batch_size=1, model="lpn_next", overwrite=True)
+    run = fit(bench, data=source, steps=1, batch_size=1, model="lpn_next", overwrite=True)
     cloud = _side_by_side(tiles, points)
     return Work({OURS: lambda: run.predict(cloud, allow_mismatch=True)})
 

@@ -1,14 +1,16 @@
 """A network's inference, and its loss and backward pass, with geometry included."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
 import pointnets
-from lpn_benchmark.work import Bench, Laps, Work
+from lpn_benchmark.work import Bench, Laps, Work, recorded
 from lpn_benchmark.work.clouds import clouds
+from pointinfer.execution import Inference, autocast
+from pointops_core import Graphed, use_backend
 
 
 def network(
@@ -21,8 +23,10 @@ def network(
     categories: int,
     fields: dict[str, Any] | None = None,
     mm: int = 0,
+    reference: bool = False,
 ) -> Work:
-    """With `mm`, a product of square matrices of that size is timed too, for the floor."""
+    """With `mm`, a product of square matrices of that size is timed too, for the floor. With
+    `reference`, so is the network on the plain-torch operators."""
     device = bench.device
     net = pointnets.create_model(model, classes, channels, categories, **fields or {}).to(device)
     pos = torch.from_numpy(clouds(bench, "shapes", batch, points)).to(device)
@@ -30,54 +34,48 @@ def network(
     category = torch.randint(categories, (batch,), device=device) if categories else None
     labels = torch.randint(classes, (batch, points), device=device)
 
-    def forward(training: bool, half: bool) -> torch.Tensor:
+    def mode(training: bool) -> None:
         if net.training != training:
             net.train(training)
-        casting = torch.autocast(device.type, torch.bfloat16, enabled=half, cache_enabled=False)
-        with torch.set_grad_enabled(training), casting:
-            return net(pos, features, category=category, labels=labels if training else None)
+
+    def infer(run: Callable[..., torch.Tensor]) -> torch.Tensor:
+        mode(False)
+        with torch.no_grad():
+            return run(pos, features, category=category)
+
+    def loss(pos: torch.Tensor) -> torch.Tensor:
+        mode(True)
+        return net(pos, features, category=category, labels=labels)
 
     def step() -> Laps:
         began = bench.clock()
-        loss = forward(True, False)
+        value = loss(pos)
         turned = bench.clock()
-        loss.backward()
+        value.backward()
         net.zero_grad()
         ended = bench.clock()
         return Laps(step=ended - began, backward=ended - turned)
 
-    def half_step() -> None:
-        forward(True, True).backward()
+    def half_step(pos: torch.Tensor) -> torch.Tensor:
+        with autocast(device, "bfloat16"):
+            value = loss(pos)
+        value.backward()
         net.zero_grad()
+        return value.detach()
 
     calls: dict[str, Callable[[], Any]] = {
-        "inference": partial(forward, False, False),
+        "inference": partial(infer, net),
         "step": step,
     }
     if mm:
         square = torch.randn(mm, mm, device=device)
         calls["mm"] = partial(torch.mm, square, square, out=torch.empty_like(square))
     if device.type == "cuda":
-        halves: dict[str, Callable[[], Any]] = {
-            "inference bf16": partial(forward, False, True),
-            "step bf16": half_step,
-        }
-        calls |= halves | {f"{name} graph": _replayed(call) for name, call in halves.items()}
+        calls["step bf16"] = partial(half_step, pos)
+        calls["inference bf16 graph"] = recorded(partial(infer, Inference(net, "bfloat16")))
+        calls["step bf16 graph"] = recorded(partial(Graphed(half_step), pos))
+    if reference:
+        plain = use_backend("reference")
+        calls["inference reference"] = plain(partial(infer, net))
+        calls["step bf16 reference"] = plain(partial(half_step, pos))
     return Work(calls)
-
-
-def _replayed(call: Callable[[], Any]) -> Callable[[], None]:
-    """`call` as a CUDA graph, which the first use captures."""
-
-    @cache
-    def captured() -> torch.cuda.CUDAGraph:
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                call()
-        with torch.cuda.graph(graph, stream=stream):
-            call()
-        return graph
-
-    return lambda: captured().replay()

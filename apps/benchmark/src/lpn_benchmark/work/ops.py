@@ -13,10 +13,11 @@ import pointops_core as ops
 import segmetrics
 from lean_blocks.grouping import lean_grouping
 from lpn_benchmark.cases import OURS
-from lpn_benchmark.work import Bench, Work, installed
+from lpn_benchmark.work import Bench, Work, installed, plain, recorded
 from lpn_benchmark.work.clouds import clouds
 
 MAX_PAIRS = 2e9  # torch-cluster compares every pair, so it sits out larger cases
+MAX_PLAIN_PICKS, MAX_PLAIN_POINTS = 1000, 10_000  # as does plain torch, on a GPU
 CLASSES = 50
 
 Calls = dict[str, Callable[[], Any]]
@@ -33,7 +34,9 @@ def _flat(pos: Tensor) -> tuple[Tensor, Tensor]:
     return pos.flatten(0, 1), owner
 
 
-def fps(bench: Bench, batch: int, points: int, count: int, cloud: str) -> Work:
+def fps(
+    bench: Bench, batch: int, points: int, count: int, cloud: str, compiled: bool = False
+) -> Work:
     arrays = clouds(bench, cloud, batch, points)
     pos = torch.from_numpy(arrays).to(bench.device)
     calls: Calls = {OURS: lambda: ops.farthest_point_sample(pos, count)}
@@ -50,6 +53,10 @@ def fps(bench: Bench, batch: int, points: int, count: int, cloud: str) -> Work:
 
         sample = partial(torch_cluster.fps, *_flat(pos), (count - 0.5) / points, False)
         calls["torch-cluster"] = lambda: sample().view(batch, count) % points
+    if pos.is_cuda and count <= MAX_PLAIN_PICKS:
+        calls["torch eager"] = partial(plain.sample, pos, count, plain.pick)
+        if compiled:
+            calls["torch compiled"] = partial(plain.sample, pos, count, torch.compile(plain.pick))
 
     def spacing(picks: Tensor) -> Tensor:
         picked = ops.take_rows(pos, picks)
@@ -65,7 +72,7 @@ def fps(bench: Bench, batch: int, points: int, count: int, cloud: str) -> Work:
     return Work(calls, agree)
 
 
-def knn(bench: Bench, batch: int, points: int, k: int, cloud: str) -> Work:
+def knn(bench: Bench, batch: int, points: int, k: int, cloud: str, compiled: bool = False) -> Work:
     arrays = clouds(bench, cloud, batch, points)
     pos = torch.from_numpy(arrays).to(bench.device)
     calls: Calls = {OURS: lambda: ops.knn(pos, pos, k).index}
@@ -84,6 +91,10 @@ def knn(bench: Bench, batch: int, points: int, k: int, cloud: str) -> Work:
         flat, owner = _flat(pos)
         search = partial(torch_cluster.knn, flat, flat, k, owner, owner)
         calls["torch-cluster"] = lambda: search()[1].view(batch, points, k) % points
+    if pos.is_cuda and points <= MAX_PLAIN_POINTS:
+        calls["torch eager"] = partial(plain.search, pos, k, plain.nearest)
+        if compiled:
+            calls["torch compiled"] = partial(plain.search, pos, k, torch.compile(plain.nearest))
 
     def distances(answer: Any) -> Tensor:
         """Ties may fall either way, so compare distances, for up to about 20,000 queries."""
@@ -95,29 +106,13 @@ def knn(bench: Bench, batch: int, points: int, k: int, cloud: str) -> Work:
     return Work(calls, lambda ours, theirs: torch.allclose(distances(ours), distances(theirs)))
 
 
-class _Algorithms(torch.autograd.Function):
-    """The paper's lookup and pooling, which build the (B, N, K, C) tensor and then free it."""
+def gather(
+    bench: Bench, batch: int, points: int, k: int, width: int, compiled: bool, graph: bool = False
+) -> Work:
+    """Both passes of one grouping layer, on neighbours that are already found.
 
-    @staticmethod
-    def forward(ctx: Any, lifted: Tensor, index: Tensor) -> Tensor:
-        cloud = torch.arange(len(index), device=index.device)[:, None, None]
-        pooled, slot = lifted[cloud, index].max(2)
-        ctx.save_for_backward(index, slot)
-        return pooled
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        index, slot = ctx.saved_tensors
-        return torch.zeros_like(grad).scatter_add(1, index.gather(2, slot), grad), None
-
-
-def _plain(features: Tensor, pos: Tensor, index: Tensor, weight: Tensor, offset: Tensor) -> Tensor:
-    source = pos @ offset.T
-    return _Algorithms.apply(features @ weight.T + source, index) - source
-
-
-def gather(bench: Bench, batch: int, points: int, k: int, width: int, compiled: bool) -> Work:
-    """Both passes of one grouping layer, on neighbours that are already found."""
+    With `graph`, every contender is replayed as a CUDA graph, which leaves Python's share out.
+    """
     pos = torch.from_numpy(clouds(bench, "shapes", batch, points)).to(bench.device)
     index = ops.knn(pos, pos, k).index
     features, weight, offset = leaves = [
@@ -134,10 +129,28 @@ def gather(bench: Bench, batch: int, points: int, k: int, width: int, compiled: 
         # Rounding moves a few gradients to another of two nearly equal neighbours.
         return all((a - b).norm() <= 0.01 * b.norm() for a, b in zip(ours, theirs, strict=True))
 
-    layers: dict[str, Callable[..., Tensor]] = {OURS: lean_grouping, "torch eager": _plain}
+    layers: dict[str, Callable[..., Tensor]] = {OURS: lean_grouping, "torch eager": plain.grouping}
     if compiled:
-        layers["torch compiled"] = torch.compile(_plain)
-    return Work({name: partial(both_passes, layer) for name, layer in layers.items()}, agree)
+        layers["torch compiled"] = torch.compile(plain.grouping)
+    calls: Calls = {name: partial(both_passes, layer) for name, layer in layers.items()}
+    return Work({name: _replayed(call) for name, call in calls.items()} if graph else calls, agree)
+
+
+def _replayed(call: Callable[[], list[Tensor]]) -> Callable[[], list[Tensor]]:
+    """`call`, which reads fixed tensors, as a graph that copies none of them in or out."""
+    answer: list[Tensor] = []
+
+    def keep(token: Tensor) -> Tensor:
+        answer[:] = call()
+        return token
+
+    replay = recorded(partial(ops.Graphed(keep), torch.empty(0, device="cuda")))
+
+    def run() -> list[Tensor]:
+        replay()
+        return answer
+
+    return run
 
 
 def piou(bench: Bench, labels: int) -> Work:

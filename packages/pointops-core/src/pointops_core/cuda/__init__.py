@@ -6,6 +6,7 @@ from .grouping import gather_max, gather_sum, scatter_max, scatter_sum
 from .matmul import outer_sum, product
 from .normalize import normalize, normalize_frozen, normalize_grad
 from .pooling import pool_offsets, pool_offsets_backward
+from .rows import inverse_distances, loss_and_error
 from .sampling import farthest_point_sample
 from .search import knn
 from .statistics import batch_statistics, channel_sums, normalize_backward, normalize_sums
@@ -16,7 +17,9 @@ __all__ = [
     "farthest_point_sample",
     "gather_max",
     "gather_sum",
+    "inverse_distances",
     "knn",
+    "loss_and_error",
     "normalize",
     "normalize_backward",
     "normalize_frozen",
