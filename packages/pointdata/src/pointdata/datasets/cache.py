@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ Parsed = Iterable[tuple[str, Arrays]]
 
 _VERSION = 1  # part of the file's name: raise it when a parser's output changes
 _CHUNK_ROWS = 4096
+_WRITE_ROWS = 1 << 19
 _LAYOUT = "the cache of unchanged sources; open the data set again to rebuild it"
 
 
@@ -49,8 +51,8 @@ def content_digest(files: Sequence[Path], layout: str) -> str:
 
 
 class Cache:
-    """Named samples, each some arrays with one row a point. It holds no file open, so it can be
-    pickled and forked.
+    """Named samples, each some arrays with one row a point. It can be pickled and forked, since
+    each process opens the file for itself.
 
     `parse` runs only if `sources` changed since the last time, and yields `total` samples.
     """
@@ -66,6 +68,7 @@ class Cache:
         owner = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:16]
         name = f"{owner}-{_VERSION}-{stamp(sources, layout)[:16]}.h5"
         self.path = cache_folder() / name
+        self._opened: dict[int, dict[str, Any]] = {}  # the columns, by process
         try:
             self._read_index()
         except DataError:
@@ -75,10 +78,18 @@ class Cache:
                 with suppress(OSError):
                     stale.unlink()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": {}}
+
     def __getitem__(self, name: str) -> Arrays:
-        rows = self.rows[name]
-        with open_h5(self.path, _LAYOUT) as file:
-            return {key: file[f"points/{key}"][rows] for key in self.keys}
+        import h5py
+
+        rows, process = self.rows[name], os.getpid()
+        with reading(self.path, _LAYOUT):
+            if process not in self._opened:  # opening takes far longer than reading a shape
+                points = h5py.File(self.path, "r", locking=False)["points"]
+                self._opened[process] = {key: points[key] for key in self.keys}
+            return {key: column[rows] for key, column in self._opened[process].items()}
 
     def _read_index(self) -> None:
         with open_h5(self.path, _LAYOUT) as file:
@@ -111,25 +122,33 @@ class Cache:
 
 def _write(file: Any, samples: Parsed) -> None:
     group = file.create_group("points")
-    columns: dict[str, Any] = {}
-    names, bounds, digest = [], [0], hashlib.sha256()
+    waiting: dict[str, list[NDArray[Any]]] = defaultdict(list)
+    names, bounds, digest, written = [], [0], hashlib.sha256(), 0
     for name, arrays in samples:
         names.append(name)
         bounds.append(bounds[-1] + len(arrays["pos"]))
         digest.update(name.encode())
         for key, array in arrays.items():
-            if key not in columns:
-                width = array.shape[1:]
-                columns[key] = group.create_dataset(
-                    key,
-                    (0, *width),
-                    array.dtype,
-                    maxshape=(None, *width),
-                    chunks=(_CHUNK_ROWS, *width),
-                )
-            columns[key].resize(bounds[-1], axis=0)
-            columns[key][bounds[-2] :] = array
+            waiting[key].append(array)
             digest.update(array.tobytes())
+        if bounds[-1] - written >= _WRITE_ROWS:
+            _append(group, waiting)
+            written = bounds[-1]
+    _append(group, waiting)
     file["names"] = np.array([name.encode() for name in names], bytes)
     file["bounds"] = bounds
     file.attrs["digest"] = digest.hexdigest()
+
+
+def _append(group: Any, waiting: dict[str, list[NDArray[Any]]]) -> None:
+    """Move the `waiting` arrays to the end of their columns."""
+    for key, arrays in waiting.items():
+        rows = np.concatenate(arrays)
+        if key not in group:
+            width = rows.shape[1:]
+            options = {"maxshape": (None, *width), "chunks": (_CHUNK_ROWS, *width)}
+            group.create_dataset(key, (0, *width), rows.dtype, **options)
+        column, start = group[key], len(group[key])
+        column.resize(start + len(rows), axis=0)
+        column[start:] = rows
+    waiting.clear()
