@@ -18,7 +18,9 @@ def render(docs: Path) -> str:
     """The page as it should be."""
     documents = _documents(docs)
     parts: dict[str, list[str]] = defaultdict(list)
-    for results in _by_device(documents):
+    # A GPU's targets are set on real shapes, so these results replace those on generated ones.
+    real = [d for d in documents if d["data"] is not None and d["machine"]["device"] == "cuda"]
+    for results in _by_device([*_generated(documents), *real]):
         heading = f"On {results.machine['name']}:"
         parts["targets"] += [heading, tables.verdicts(targets(results))]
     for document in documents:
@@ -36,7 +38,7 @@ def render(docs: Path) -> str:
 
 def regenerate(docs: Path) -> None:
     text = render(docs)
-    for results in _by_device(_documents(docs)):
+    for results in _by_device(_generated(_documents(docs))):
         plots.draw(results, docs / "images")
     with atomic_write(docs / PAGE) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="\n")
@@ -55,10 +57,12 @@ def _documents(docs: Path) -> list[Record]:
     return documents
 
 
+def _generated(documents: list[Record]) -> list[Record]:
+    return [document for document in documents if document["data"] is None]
+
+
 def _by_device(documents: list[Record]) -> list[Results]:
-    """Targets and pictures are of generated clouds."""
     groups = defaultdict(list)
     for document in documents:
-        if document["data"] is None:
-            groups[document["machine"]["device"]].append(document)
+        groups[document["machine"]["device"]].append(document)
     return [Results(groups[device]) for device in sorted(groups)]

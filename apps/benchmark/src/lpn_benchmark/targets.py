@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lpn_benchmark.cases import COMMANDS, FORMATS
-from lpn_benchmark.results import Results
+from lpn_benchmark.results import MIB, Results
 
 # The matrix products of LPN without Xlinks, at batch 8 of 2,048 points.
 FORWARD_FLOP, STEP_FLOP = 8.8e9, 26.4e9
@@ -79,11 +79,18 @@ def _on_cpu(results: Results) -> Iterator[Target]:
 def _on_cuda(results: Results) -> Iterator[Target]:
     ms, lpn, gather = results.ms, "lpn/default", "gather/k32/w64"
     inference = "inference bf16 graph"
-    yield Target("LPN inference, bfloat16 in a graph", ms(lpn, inference), 2, " ms")
-    yield Target("LPN step, bfloat16 in a graph", ms(lpn, "step bf16 graph"), 6, " ms")
-    yield Target("LPN peak training memory, bfloat16", results.mib(lpn, "step bf16"), 190.7, " MiB")
-    yield Target("LPN inference, batch 64", ms(f"{lpn}/64x2048", inference), 64 / 15, " ms")
+    yield Target("LPN inference, batch 8", ms(lpn, inference), 2, " ms")
+    yield Target("LPN loss and backward pass, batch 8", ms(lpn, "step bf16 graph"), 6, " ms")
+    megabytes = results.mib(lpn, "step bf16") * MIB / 1e6
+    yield Target("LPN peak training memory, batch 8", megabytes, 200, " MB")
+    for model in "lpn", "lpn_next":
+        batch = ms(f"{model}/default/64x2048", inference)
+        yield Target(f"`{model}` inference, batch 64: 15,000 shapes/s", batch, 64 / 15, " ms")
+        step = ms(f"train/{model}/64x2048")
+        yield Target(f"`{model}` in `lpn-train`, batch 64: 5,000 shapes/s", step, 64 / 5, " ms")
     yield Target("Sampling 256 of 2,048, batch 32", ms("fps/32x2048/256"), 0.3, " ms")
     yield Target("Self-kNN, k=16, 1M", ms("knn/1x1000000/k16"), 20, " ms")
-    fused = ms(gather) / ms(gather, "torch compiled")
-    yield Target("Fused gather and max, both passes", fused, 0.5, "x compiled torch")
+    for case, how in (gather, "called from Python"), (f"{gather}/graph", "each in a graph"):
+        fused = ms(case) / ms(case, "torch compiled")
+        yield Target(f"Fused gather and max, both passes, {how}", fused, 0.5, "x compiled torch")
+    yield Target("Labelling 5M points: 3M points/s", ms("label/5000000"), 5000 / 3, " ms")
