@@ -15,6 +15,10 @@ MAX_GRAPHS = 32
 _turn = threading.RLock()  # a graph has one set of inputs, so threads take turns
 
 
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
 class _Recording(NamedTuple):
     graph: "torch.cuda.CUDAGraph"
     inputs: list[Any]
@@ -43,7 +47,7 @@ class Graphed:
         return Graphed, (self.function,)
 
     def __call__(self, *args: Any) -> Tensor:
-        if not args[0].is_cuda:
+        if not has_graphs(args[0].device):
             return self.function(*args)
         key = tuple((x.shape, x.dtype, x.device) if isinstance(x, Tensor) else x for x in args)
         with _turn, torch.cuda.device(args[0].device):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pointops_core import graphs
 from pointops_core.matmul import has_bfloat16, outer_sum, project
 from pointtrain.recipes import Settings
 
@@ -27,7 +28,7 @@ def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimize
     ]
     kind = {"muon": Muon, "adamw": torch.optim.AdamW}.get(settings.optimizer, torch.optim.Adam)
     options: dict[str, Any] = {"eps": settings.epsilon, "amsgrad": settings.optimizer == "amsgrad"}
-    if not trained[0].is_cuda:
+    if not graphs.has_graphs(trained[0].device):
         return kind(groups, fused=True, **options)
     # A CUDA graph must read the rate from the device.
     optimizer = kind(groups, trained[0].new_zeros((), dtype=torch.float32), fused=True, **options)
