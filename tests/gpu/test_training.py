@@ -9,6 +9,7 @@ import torch
 import pointinfer
 import pointtrain
 from pointdata.datasets import DataOptions, open_dataset
+from pointtrain.step import Stepper
 
 
 def fit(folder, **options):
@@ -31,7 +32,7 @@ def test_graphs_train_as_plain_steps_do(tmp_path, monkeypatch, options):
 
 
 def test_a_gpu_run_resumes_and_labels_where_there_is_no_gpu(tmp_path, monkeypatch):
-    stepper = pointtrain.step.Stepper.__call__
+    stepper = Stepper.__call__
 
     def stop_early(self, step, pieces):
         if step == 30:
@@ -39,8 +40,13 @@ def test_a_gpu_run_resumes_and_labels_where_there_is_no_gpu(tmp_path, monkeypatc
         return stepper(self, step, pieces)
 
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):  # noqa: PT012
-        patch.setattr(pointtrain.step.Stepper, "__call__", stop_early)
-        fit(tmp_path / "run", checkpoint_minutes=0, data_options={"normals": False})
+        patch.setattr(Stepper, "__call__", stop_early)
+        fit(
+            tmp_path / "run",
+            checkpoint="last",
+            checkpoint_minutes=0,
+            data_options={"normals": False},
+        )
     run = fit(tmp_path / "run", resume=True, data_options={})
     assert (run.step, run.device.type) == (40, "cuda")
 

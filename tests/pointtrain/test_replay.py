@@ -61,7 +61,7 @@ def recorded(monkeypatch):
         made.append(graph)
 
     monkeypatch.setattr(graphs, "has_graphs", lambda device: True)
-    monkeypatch.setattr(graphs, "_recording_stream", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", capture)
     monkeypatch.setattr(torch.cuda, "device", nullcontext)

@@ -41,6 +41,9 @@ class Graphed:
         self.function = function
         self._calls: Counter[Hashable] = Counter()
         self._recordings: dict[Hashable, _Recording] = {}
+        # cuBLAS keeps a workspace for each stream, which some versions of torch free with any graph
+        # recorded on it. So graphs that die together share a stream, and no others.
+        self._stream = cache(torch.cuda.Stream)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy makes its own recordings."""
@@ -69,14 +72,8 @@ class Graphed:
         pool = next((earlier.graph.pool() for earlier in self._recordings.values()), None)
         gc.collect()  # freeing a discarded graph would break the recording
         graph = torch.cuda.CUDAGraph()
-        stream = _recording_stream(args[0].device)
+        stream = self._stream(args[0].device)
         # A loader's thread may pin memory meanwhile.
         with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             output = self.function(*inputs)
         return _Recording(graph, inputs, output)
-
-
-@cache
-def _recording_stream(device: torch.device) -> "torch.cuda.Stream":
-    """One for each device, since cuBLAS keeps a workspace for every stream that it meets."""
-    return torch.cuda.Stream(device)

@@ -6,6 +6,7 @@ half the vector width of those AMD processors. With AVX2, MKL is the faster.
 
 import os
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -43,6 +44,7 @@ def product_dtype(like: Tensor) -> torch.dtype:
     return like.dtype
 
 
+@cache
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the device is a GPU that multiplies bfloat16 in hardware."""
     return device.type == "cuda" and torch.cuda.get_device_properties(device).major >= 8
@@ -74,7 +76,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def outer_sum(left: Tensor, right: Tensor) -> Tensor:
     """The sum over rows of outer products: (..., C) and (..., A) give (C, A).
 
-    Of half-precision inputs, a GPU returns it in float32.
+    Of half-precision inputs, a recent GPU returns it in float32.
     """
     left, right = left.flatten(0, -2), right.flatten(0, -2)
     with no_autocast(left):

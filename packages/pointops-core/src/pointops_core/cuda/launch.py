@@ -25,7 +25,7 @@ def launch(program: Any, programs: int, *args: Any, **constants: Any) -> None:
     """
     arguments = [arg.contiguous() if isinstance(arg, Tensor) else arg for arg in args]
     with torch.cuda.device(args[0].device) if args[0].is_cuda else nullcontext():
-        program[(programs,)](*arguments, **constants)
+        program[(programs,)](*arguments, **{"enable_fp_fusion": True, **constants})
 
 
 def tile_for(channels: int, elements: int = 2048) -> dict[str, int]:

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..matmul import has_bfloat16
 from .launch import Value, kernel, launch, load_wide, programs_for, tile_of
 
 ROWS = 64
@@ -14,7 +15,8 @@ MAX_WEIGHTS = 1 << 30
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.itemsize != 2 or not 0 < weight.numel() <= MAX_WEIGHTS:
+    old_card = x.is_cuda and not has_bfloat16(x.device)  # Triton cannot use its tensor cores
+    if x.itemsize != 2 or old_card or not 0 < weight.numel() <= MAX_WEIGHTS:
         return NotImplemented
     (channels, depth), rows = weight.shape, x.numel() // x.shape[-1]
     out = x.new_empty(*x.shape[:-1], channels)
@@ -27,7 +29,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def outer_sum(left: Tensor, right: Tensor) -> Tensor:
-    if left.itemsize != 2 or not left.is_cuda:
+    if left.itemsize != 2 or not has_bfloat16(left.device):
         return NotImplemented
     with torch.autocast("cuda", enabled=False):
         return torch.mm(left.flatten(0, -2).T, right.flatten(0, -2), out_dtype=torch.float32)
