@@ -8,6 +8,7 @@ nav:
       - Your own scans: own-scans.md
       - Training: training.md
       - Evaluation: evaluation.md
+      - On a GPU: gpu.md
       - Several GPUs: several-gpus.md
       - Lean blocks in your network: blocks.md
       - The metrics alone: metrics.md

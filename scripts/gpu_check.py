@@ -18,17 +18,19 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
-TESTS = ["tests/pointops_core", "tests/lean_blocks", "tests/pointnets"]
-SHARES = {"tests": 4, "models": 2, "ops": 1, "paper": 3}  # a stage hands on the time it leaves
+TESTS = ["tests/gpu", "tests/pointops_core", "tests/lean_blocks", "tests/pointnets"]
+SHARES = {"tests": 4, "models": 2, "ops": 1, "io": 1, "paper": 3}  # time left is handed on
 MARGIN_SECONDS = 10
 
 
 def command(stage: str, options: argparse.Namespace) -> list[str]:
     if stage == "tests":
         report = f"--junitxml={options.out / 'tests.xml'}"
-        return ["-m", "pytest", "-q", "--numprocesses=auto", "--maxprocesses=8", report, *TESTS]
+        return ["-m", "pytest", "-q", "--maxprocesses=8", "--dist=worksteal", report, *TESTS]
     saved = options.out / f"{stage}-{options.device.partition(':')[0]}.json"
     flags = ["--device", options.device, "--json", str(saved), "--seconds", "0.1"]
+    if stage == "io":  # its other cases do not depend on the device
+        flags += ["--only", "^(train|label|epoch)/"]
     return ["apps/benchmark", stage, *flags, *(["--quick"] if options.quick else [])]
 
 

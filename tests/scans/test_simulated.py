@@ -138,7 +138,7 @@ def test_shapes_cannot_be_simulated():
 @pytest.mark.parametrize(
     ("settings", "simulate", "steps"),
     [
-        ({"minutes": 20}, True, 1200),
+        ({"minutes": 20}, True, 1800),
         ({"minutes": 20, "simulate": False}, False, 300),
         ({}, False, 300),
         ({"steps": 2000}, False, 2000),
@@ -152,11 +152,11 @@ def test_by_default_only_minutes_are_filled_by_simulation(survey, settings, simu
 
 
 @pytest.mark.parametrize(
-    ("fitting_steps", "simulate", "steps"),
-    [(2, False, 2), (5, False, 3), (6, True, 6), (99, True, 12)],
+    ("fitting_steps", "simulate", "opening", "steps"),
+    [(2, False, 0, 2), (5, False, 0, 3), (6, True, 0, 6), (8, True, 2, 8), (99, True, 12, 18)],
 )
 def test_a_short_budget_goes_to_real_crops(
-    survey, monkeypatch, caplog, fitting_steps, simulate, steps
+    survey, monkeypatch, caplog, fitting_steps, simulate, opening, steps
 ):
     for module in (planning, mixing):
         monkeypatch.setattr(module, "useful_steps", lambda crops, batch_size: 3)
@@ -164,32 +164,43 @@ def test_a_short_budget_goes_to_real_crops(
     with caplog.at_level(logging.INFO):
         run = fit(config(survey(), minutes=1))
     assert (run.spec.training.settings["simulate"], run.step) == (simulate, steps)
+    assert run.spec.training.settings["opening"] == opening
     assert ("Simulated airborne tiles" in caplog.text) == simulate
     assert caplog.text.count("Labels in") == 1
 
 
 @pytest.mark.parametrize("batch_size", [1, 3, 4])
-@pytest.mark.parametrize(("stretch", "real"), [(1, 1 / 2), (3, 1 / 3), (9, 1 / 4)])
-def test_real_crops_keep_their_share_and_have_the_ending(survey, batch_size, stretch, real):
-    dataset = open_dataset(survey(), DataOptions(**SIZES))
-    steps = stretch * 1200 // batch_size
-    mix = mixing.Mix(dataset, dataset.splits["train"], steps, batch_size)
-    made_up = np.array([[mix.simulates(i, j) for j in range(batch_size)] for i in range(steps)])
-    shares = [1 - part.mean() for part in np.split(made_up, 20)]
+@pytest.mark.parametrize(
+    ("stretch", "init", "opening", "real"),
+    [(1, None, 0, 1 / 2), (6, None, 4, 1 / 2), (12, None, 9, 1 / 3), (9, "earlier", 0, 1 / 4)],
+)
+def test_simulated_crops_open_and_real_ones_end(survey, batch_size, stretch, init, opening, real):
+    useful = 1200 // batch_size
+    wanted = config(survey(), steps=stretch * useful, batch_size=batch_size, simulate=True)
+    spec = planning.plan(wanted, dataset := planning.open_data(wanted, None), [])
+    spec = replace(spec, training=replace(spec.training, init=init))
+    mix = mixing.Mix(dataset, mixing.with_simulation_planned(spec, dataset, optional=False))
+    slots = range(batch_size)
+    made_up = np.array([[mix.simulates(i, j) for j in slots] for i in range(wanted.steps)])
+    assert made_up[: opening * useful].all()
+    shares = [1 - part.mean() for part in np.split(made_up[opening * useful :], 20)]
     assert shares[:17] == pytest.approx([real] * 17, abs=0.02)
     assert shares[17:] == [1, 1, 1]
 
 
-def test_the_schedule_runs_again_at_a_tenth_of_its_rate_over_the_last_steps():
+@pytest.mark.parametrize(("opening", "peak"), [(0, 1), (700, 0.6)])
+def test_the_schedule_runs_again_after_the_opening_and_over_the_last_steps(opening, peak):
     def rates(settings, steps):
         return np.array([Schedule(settings, steps, 16).learning_rate(i) for i in range(steps)])
 
-    expected = np.concatenate([rates(SCANS, 1140), rates(SCANS, 60) / 10])
-    assert rates(replace(SCANS, simulate=True), 1200) == pytest.approx(expected)
+    expected = [rates(SCANS, opening), rates(SCANS, 440) * peak, rates(SCANS, 60) / 10]
+    settings = replace(SCANS, simulate=True, opening=opening)
+    assert rates(settings, opening + 500) == pytest.approx(np.concatenate(expected))
 
 
 def test_a_resumed_run_simulates_as_an_unbroken_one(survey, monkeypatch, tmp_path):
-    wanted = config(survey(), steps=4, simulate=True, checkpoint_minutes=0)
+    monkeypatch.setattr(mixing, "useful_steps", lambda crops, batch_size: 1)
+    wanted = config(survey(), steps=6, simulate=True, checkpoint_minutes=0)
     whole, plain = fit(wanted), fit(replace(wanted, simulate=False))
     step = Stepper.__call__
     with monkeypatch.context() as patch:

@@ -93,7 +93,7 @@ def _networks(results: Results) -> str:
     rows, floor = [], ""
     for name, record in results.cases.items():
         batch, points = record["params"]["batch"], record["params"]["points"]
-        for mode in ("", " bf16", " bf16 graph"):
+        for mode in ("", " bf16", " bf16 graph", " reference"):
             timed = f"inference{mode}", f"step{mode}"
             if not mode or timed[0] in record["seconds"]:
                 rates = " / ".join(_number(1000 * batch / results.ms(name, t)) for t in timed)

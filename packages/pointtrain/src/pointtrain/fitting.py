@@ -4,7 +4,7 @@ import logging
 import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,7 @@ from pointtrain.checkpoint import CHECKPOINT_FILE
 from pointtrain.config import TrainConfig
 from pointtrain.folder import PICTURE_FILE, SCORES_FILE, claim, clear_results, fresh_folder
 from pointtrain.loop import Loop
-from pointtrain.mixing import LEAST_STRETCH, Mix
+from pointtrain.mixing import Mix, with_simulation_planned
 from pointtrain.recipes import DEFAULT_MODEL, Settings
 from pointtrain.step import Stepper
 from pointtrain.team import Team
@@ -112,10 +112,10 @@ def _train(
         workers = default if config.workers is None else config.workers
         return batches.stream(steps, workers=workers, pinned=team.device.type == "cuda")
 
-    if config.minutes is not None and not config.resume:
-        spec = _timed(config, spec, batches, stream(range(2**31)), team)
+    if not config.resume:
+        spec = _sized(config, spec, batches.dataset, lambda: stream(range(2**31)), team)
     if spec.training.settings.get("simulate"):
-        batches.mix = _mix(spec, batches)
+        batches.mix = Mix(batches.dataset, spec)
         batches.mix.simulation.prepare()  # before any worker starts
     team.lead(lambda: _begin(folder, spec, resume=config.resume))
     model = _first_weights(spec)
@@ -131,33 +131,26 @@ def _first_weights(spec: RunSpec) -> nn.Module:
     return rebuild_model(spec)
 
 
-def _mix(spec: RunSpec, batches: StepBatches) -> Mix:
-    return Mix(batches.dataset, spec.data.trained(), spec.training.steps, batches.batch_size)
-
-
-def _timed(
+def _sized(
     config: TrainConfig,
     spec: RunSpec,
-    batches: StepBatches,
-    stream: Iterator[list[Piece]],
+    dataset: Dataset,
+    stream: Callable[[], Iterator[list[Piece]]],
     team: Team,
 ) -> RunSpec:
-    """`spec` with the steps that fit in `config.minutes`. Unless the user asks for it, simulation
-    is dropped where the time is too short for it to pay."""
-    assert config.minutes is not None
-    most, settings = spec.training.steps, spec.training.settings
-    mix = _mix(spec, batches) if settings["simulate"] else None
-    trial = Stepper(_first_weights(spec), spec, team)
-    steps = _steps_within(60 * config.minutes, most, trial, stream, team)
-    if mix is not None and not config.simulate and steps < LEAST_STRETCH * mix.useful_steps:
-        most, settings = mix.useful_steps, {**settings, "simulate": False}
-        steps = min(steps, most)
-    if steps == most:
+    """A new run's `spec` with its final steps, which a budget in minutes must time."""
+    if config.minutes is None:
+        return with_simulation_planned(spec, dataset, optional=False)
+    most, trial = spec.training.steps, Stepper(_first_weights(spec), spec, team)
+    steps = _steps_within(60 * config.minutes, most, trial, stream(), team)
+    spec = replace(spec, training=replace(spec.training, steps=steps))
+    spec = with_simulation_planned(spec, dataset, optional=not config.simulate)
+    if steps == most or spec.training.steps < steps:
         team.say(
             f"Training will end before {config.minutes:g} minutes: with so little data, more "
             "steps tend to overfit. --steps sets any length."
         )
-    return replace(spec, training=replace(spec.training, steps=steps, settings=settings))
+    return spec
 
 
 def _steps_within(

@@ -30,6 +30,7 @@ class Settings:
     dropout: float | None = 0.0  # for networks that have the field; None keeps their own
     augment: bool = True
     simulate: bool = False  # whether simulated tiles take a share of the crops
+    opening: int = 0  # first steps, which see simulated tiles alone
     jitter: float = 0.0  # beyond the recipe's augmentation
     train_unscored: bool = True  # whether classes such as "unannotated" enter the loss
 

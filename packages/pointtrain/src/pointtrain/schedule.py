@@ -7,9 +7,11 @@ from pointtrain.recipes import Settings
 
 MIN_NORM_MOMENTUM = 0.01
 MAX_VALIDATIONS = 10
-# With simulated crops, the schedule runs again over the last steps, which see real crops alone. Its
-# own tail is too slow to unlearn where the simulation differs from the survey.
-ENCORE_SHARE, ENCORE_RATE = 0.05, 0.1
+# With simulated crops, the schedule runs up to three times. After the opening, it starts again at a
+# lower peak. Its tail is too slow to unlearn where the simulation differs from the survey, so it
+# runs once more within the last steps, which see real crops alone.
+RATE_AFTER_OPENING, ENCORE_RATE = 0.6, 0.1
+REAL_ENDING, ENCORE_SHARE = 0.15, 0.12  # shares of the steps after the opening
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,14 @@ class Schedule:
     steps_per_epoch: int
 
     def learning_rate(self, step: int) -> float:
-        encore = int(ENCORE_SHARE * self.steps) if self.settings.simulate else 0
+        opening = self.settings.opening
+        if step < opening:
+            return self._rate(step, opening)
+        encore = int(ENCORE_SHARE * (self.steps - opening)) if self.settings.simulate else 0
         main = self.steps - encore
         if encore and step >= main:
             return ENCORE_RATE * self._rate(step - main, encore)
-        return self._rate(step, main)
+        return (RATE_AFTER_OPENING if opening else 1) * self._rate(step - opening, main - opening)
 
     def _rate(self, step: int, steps: int) -> float:
         settings = self.settings

@@ -56,8 +56,8 @@ def network(
         ended = bench.clock()
         return Laps(step=ended - began, backward=ended - turned)
 
-    def half_step(pos: torch.Tensor) -> torch.Tensor:
-        with autocast(device, "bfloat16"):
+    def whole_step(pos: torch.Tensor, precision: str) -> torch.Tensor:
+        with autocast(device, precision):
             value = loss(pos)
         value.backward()
         net.zero_grad()
@@ -71,11 +71,11 @@ def network(
         square = torch.randn(mm, mm, device=device)
         calls["mm"] = partial(torch.mm, square, square, out=torch.empty_like(square))
     if device.type == "cuda":
-        calls["step bf16"] = partial(half_step, pos)
+        calls["step bf16"] = partial(whole_step, pos, "bfloat16")
         calls["inference bf16 graph"] = recorded(partial(infer, Inference(net, "bfloat16")))
-        calls["step bf16 graph"] = recorded(partial(Graphed(half_step), pos))
+        calls["step bf16 graph"] = recorded(partial(Graphed(whole_step), pos, "bfloat16"))
     if reference:
         plain = use_backend("reference")
         calls["inference reference"] = plain(partial(infer, net))
-        calls["step bf16 reference"] = plain(partial(half_step, pos))
+        calls["step reference"] = plain(partial(whole_step, pos, "float32"))
     return Work(calls)

@@ -19,7 +19,7 @@ from pointdata.errors import DataError
 from pointdata.simulation.tile import CELLS_ACROSS, Layers, simulate_tile
 from pointdata.simulation.town import BUILDING, GROUND
 
-TILES = 96
+TILES = 200
 MAX_CROPS = 50  # more real data than this shows as many things as the simulation does
 
 _VERSION = 1  # part of the folder's name: raise it when the tiles change
