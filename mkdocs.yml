@@ -80,6 +80,7 @@ plugins:
         python:
           paths: [packages/*/src]
           options:
+            preload_modules: [pointops_core]
             docstring_section_style: list
             extensions: [scripts/docs_fields.py]
             filters: ["!^_"]
