@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 import pointops_core as ops
-from pointops_core import loss, matmul, norms, operators, pooling
+from pointops_core import loss, norms, operators, pooling
 
 ARCHITECTURE = int(sys.argv[1])
 
@@ -59,7 +59,6 @@ def call_everything(dtype, points, channels, k, padded):
     norms.normalize_frozen(x, state, lengths, padded, None)
     slot = pooling.pool_offsets(x, pos, None, index, affine.T, True, padded, True)[1]
     pooling.pool_offsets_backward(x, pos, None, index, slot, padded)
-    matmul.project(x, affine, affine[:, 0] if padded else None)
 
 
 JITFunction.run = compile_instead

@@ -56,12 +56,6 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         raise TypeError(f"features must be floating point, not dtype {x.dtype}")
     if x.shape[-1] != weight.shape[1]:
         raise ValueError(f"expected {weight.shape[1]} channels, not shape {tuple(x.shape)}")
-    return product(x, weight, bias)
-
-
-@fusible
-def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`project`, unchecked."""
     weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
     with no_autocast(x):
         if not _use_onednn(x.flatten(0, -2), weight):

@@ -3,7 +3,7 @@
 
 from .dropout import relu_dropout
 from .grouping import gather_max, gather_sum, scatter_max, scatter_sum
-from .matmul import outer_sum, product
+from .matmul import outer_sum
 from .normalize import normalize, normalize_frozen, normalize_grad
 from .pooling import pool_offsets, pool_offsets_backward
 from .rows import inverse_distances, loss_and_error
@@ -28,7 +28,6 @@ __all__ = [
     "outer_sum",
     "pool_offsets",
     "pool_offsets_backward",
-    "product",
     "relu_dropout",
     "scatter_max",
     "scatter_sum",

@@ -18,7 +18,6 @@ MAX_WIDTH = 8
 MAX_K = 128
 POINTS_PER_WARP = 2048
 MAX_ROWS = 16  # the chosen rows of a column are the bits of one integer
-GROUP = 1
 _LARGEST_FINITE = tl.constexpr(0x7F7FFFFF)
 
 
@@ -46,9 +45,9 @@ def knn(
     warps = max(block // POINTS_PER_WARP, slots // 32 if slots > 64 else 1)
     launch(
         _select,
-        batch * triton.cdiv(queries, GROUP),
+        batch * queries,
         *(query, axes, query_lengths, index, distance, radius, queries, k),
-        *(width, block // columns, columns, slots, GROUP),
+        *(width, block // columns, columns, slots),
         num_warps=warps,
         enable_fp_fusion=False,  # round as the other backends do
     )
@@ -127,51 +126,46 @@ def _select(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     SLOTS: tl.constexpr,
-    GROUP: tl.constexpr,
 ) -> None:
-    groups = tl.cdiv(queries, GROUP)
-    cloud, first = (tl.program_id(0) // groups).to(tl.int64), tl.program_id(0) % groups * GROUP
+    own = tl.program_id(0).to(tl.int64)
+    cloud, number = own // queries, own % queries
     axes += cloud * WIDTH * ROWS * COLUMNS
     row, column, slot = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS), tl.arange(0, SLOTS)
     points = row * COLUMNS + column[None, :]
     limit = tl.full((), radius, tl.float32)
     # Rounding must not lose a point on the ball's surface; the final test is on the distance.
-    reach = tl.minimum((limit * limit * 1.000001).to(tl.int32, bitcast=True), _LARGEST_FINITE)
-    for number in range(first, tl.minimum(first + GROUP, queries)):
-        own, high = cloud * queries + number, reach
-        if query_lengths is not None:
-            high = tl.where(number < tl.load(query_lengths + cloud), high, -1)
-        keys = _keys(query + own * WIDTH, axes + points, ROWS * COLUMNS, WIDTH)
+    high = tl.minimum((limit * limit * 1.000001).to(tl.int32, bitcast=True), _LARGEST_FINITE)
+    if query_lengths is not None:
+        high = tl.where(number < tl.load(query_lengths + cloud), high, -1)
+    keys = _keys(query + own * WIDTH, axes + points, ROWS * COLUMNS, WIDTH)
 
-        # A bound that k columns meet is cheap to find, and few more than k points meet it.
-        least = tl.min(keys, 0)[None, :]
-        if _count(least, high) >= k:
-            high = tl.max(tl.max(tl.where(least <= high, least, -1), 0), 0)
-            high = _tightened(least, high, k, 1 << 24)[0]
-        high, count = _tightened(keys, high, k, 1 << 20)
-        if count > k:  # ties go to the lower index
-            keys = tl.where(keys < high, -1, tl.where(keys == high, points, NO_POINT))
-            high, count = _tightened(keys, tl.full((), ROWS * COLUMNS, tl.int32), k, 1 << 29)
+    # A bound that k columns meet is cheap to find, and few more than k points meet it.
+    least = tl.min(keys, 0)[None, :]
+    if _count(least, high) >= k:
+        high = tl.max(tl.max(tl.where(least <= high, least, -1), 0), 0)
+        high = _tightened(least, high, k, 1 << 24)[0]
+    high, count = _tightened(keys, high, k, 1 << 20)
+    if count > k:  # ties go to the lower index
+        keys = tl.where(keys < high, -1, tl.where(keys == high, points, NO_POINT))
+        high, count = _tightened(keys, tl.full((), ROWS * COLUMNS, tl.int32), k, 1 << 29)
 
-        # The query's own output holds the chosen points until they are ranked.
-        above = _above(keys, high)
-        bits, counts = tl.sum(~above & 1 << row, 0), ROWS + tl.sum(above, 0)
-        place = tl.cumsum(counts, 0) - counts
-        while tl.max(bits, 0) > 0:
-            lowest = bits & -bits
-            exponent = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
-            tl.store(
-                index + own * k + place, exponent * COLUMNS + column, (bits != 0) & (place < k)
-            )
-            bits, place = bits ^ lowest, place + 1
-        tl.debug_barrier()
-        taken = slot < tl.minimum(tl.sum(counts, 0), k)
-        found = tl.load(index + own * k + slot, taken, 0).to(tl.int32)
-        key = _keys(query + own * WIDTH, axes + found, ROWS * COLUMNS, WIDTH)
-        order = tl.where(taken, key, NO_POINT).to(tl.int64) << 32 | tl.where(taken, found, slot)
-        rank = tl.sum((order[:, None] < order[None, :]).to(tl.int32), 0)
-        length = tl.sqrt_rn(key.to(tl.float32, bitcast=True))
-        hit = taken & (length <= limit)
-        tl.debug_barrier()
-        tl.store(index + own * k + rank, tl.where(hit, found, -1), slot < k)
-        tl.store(distance + own * k + rank, tl.where(hit, length, INF), slot < k)
+    # The query's own output holds the chosen points until they are ranked.
+    above = _above(keys, high)
+    bits, counts = tl.sum(~above & 1 << row, 0), ROWS + tl.sum(above, 0)
+    place = tl.cumsum(counts, 0) - counts
+    while tl.max(bits, 0) > 0:
+        lowest = bits & -bits
+        exponent = (lowest.to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
+        tl.store(index + own * k + place, exponent * COLUMNS + column, (bits != 0) & (place < k))
+        bits, place = bits ^ lowest, place + 1
+    tl.debug_barrier()
+    taken = slot < tl.minimum(tl.sum(counts, 0), k)
+    found = tl.load(index + own * k + slot, taken, 0).to(tl.int32)
+    key = _keys(query + own * WIDTH, axes + found, ROWS * COLUMNS, WIDTH)
+    order = tl.where(taken, key, NO_POINT).to(tl.int64) << 32 | tl.where(taken, found, slot)
+    rank = tl.sum((order[:, None] < order[None, :]).to(tl.int32), 0)
+    length = tl.sqrt_rn(key.to(tl.float32, bitcast=True))
+    hit = taken & (length <= limit)
+    tl.debug_barrier()
+    tl.store(index + own * k + rank, tl.where(hit, found, -1), slot < k)
+    tl.store(distance + own * k + rank, tl.where(hit, length, INF), slot < k)
