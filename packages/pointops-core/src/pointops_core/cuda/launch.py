@@ -38,6 +38,14 @@ def programs_for(rows: int, channels: int, tile: dict[str, int]) -> int:
     return triton.cdiv(rows, tile["ROWS"]) * triton.cdiv(channels, tile["WIDTH"])
 
 
+def parts_for(rows: int, channels: int, tile: dict[str, int], most: int) -> tuple[int, int]:
+    """For programs that loop over rows, about `most` at most: their partial sums for each channel,
+    and their number."""
+    across = triton.cdiv(channels, tile["WIDTH"])
+    parts = min(triton.cdiv(rows, tile["ROWS"]), max(1, most // across))
+    return parts, parts * across
+
+
 @triton.jit
 def tile_of(rows: Value, channels: Value, ROWS: tl.constexpr, WIDTH: tl.constexpr) -> Any:
     """This program's rows (ROWS, 1) in 64 bits, channels (1, WIDTH), and which of them exist."""

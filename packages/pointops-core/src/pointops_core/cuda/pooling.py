@@ -16,6 +16,7 @@ from .launch import (
     kernel,
     launch,
     load_wide,
+    parts_for,
     programs_for,
     tile_for,
     tile_of,
@@ -23,8 +24,6 @@ from .launch import (
 )
 
 ELEMENTS = 1024
-BACKWARD_ELEMENTS = 1024
-UNROLL = 4
 MAX_PARTS = 2048
 
 
@@ -46,7 +45,7 @@ def pool_offsets(
     inputs = values, pos, pos if query is None else query, index, weight, out, slot
     sizes = batch * queries, queries, points, channels, k
     programs = programs_for(batch * queries, channels, tile)
-    launch(_pool, programs, *inputs, *sizes, relative, UNROLL, **tile)
+    launch(_pool, programs, *inputs, *sizes, relative, **tile)
     return out, slot
 
 
@@ -62,14 +61,13 @@ def pool_offsets_backward(
     if plain or torch.are_deterministic_algorithms_enabled():
         return NotImplemented
     (batch, queries, channels), points = grad.shape, pos.shape[1]
-    tile = tile_for(channels, BACKWARD_ELEMENTS)
-    across = triton.cdiv(channels, tile["WIDTH"])
-    parts = min(triton.cdiv(batch * queries, tile["ROWS"]), max(1, MAX_PARTS // across))
+    tile = tile_for(channels, ELEMENTS)
+    parts, programs = parts_for(batch * queries, channels, tile, MAX_PARTS)
     for_values = grad.new_zeros(batch, points, channels, dtype=compute_dtype(grad.dtype))
     partial = for_values.new_empty(parts, channels, 3)
     inputs = grad, pos, pos if query is None else query, index, slot, for_values, partial
     sizes = batch * queries, queries, points, channels, index.shape[2], parts
-    launch(_unpool, parts * across, *inputs, *sizes, relative, **tile)
+    launch(_unpool, programs, *inputs, *sizes, relative, **tile)
     return for_values, partial.sum(0)
 
 
@@ -94,7 +92,6 @@ def _pool(
     channels: Value,
     k: Value,
     RELATIVE: tl.constexpr,
-    UNROLL: tl.constexpr,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
@@ -104,7 +101,7 @@ def _pool(
     vx, vy, vz = _triple(weight, channel, channel < channels)
     vx, vy, vz = vx.to(best.dtype), vy.to(best.dtype), vz.to(best.dtype)
     qx, qy, qz = _triple(query, row, row < rows)
-    for rank in tl.range(k, loop_unroll_factor=UNROLL):
+    for rank in tl.range(k, loop_unroll_factor=4):
         source, real = neighbor_of(index, row, rank, row < rows, queries, points, k)
         x, y, z = _triple(pos, source, real)
         value = tl.load(values + source * channels + channel, real & inside, -INF).to(best.dtype)
@@ -113,18 +110,13 @@ def _pool(
         value += vz * (z - qz).to(best.dtype)
         if slot is not None:
             winner = tl.where(value > best, rank, winner)
-        best, seen = _larger(best, value), seen | real
+        best, seen = tl.maximum(best, value, propagate_nan=tl.PropagateNan.ALL), seen | real
     at = row * channels + channel
     if RELATIVE:
         best -= load_wide(values + at, inside)
     tl.store(out + at, tl.where(seen, best, 0), inside)
     if slot is not None:
         tl.store(slot + at, winner, inside)
-
-
-@triton.jit
-def _larger(a: Value, b: Value) -> Any:
-    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @kernel

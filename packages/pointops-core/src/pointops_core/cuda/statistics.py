@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..layout import compute_dtype
 from ..norms import NormState, Statistics, Total
-from .launch import Value, block_of, kernel, launch, load_wide, tile_for, tile_of
+from .launch import Value, block_of, kernel, launch, load_wide, parts_for, tile_for, tile_of
 from .normalize import inverse_root, normalize_grad, passed_gradient, table_row, unpadded
 
 ELEMENTS = 2048
@@ -23,11 +23,10 @@ def _partial_sums(
 ) -> Tensor:
     """(parts, 2, C) for `channel_sums` or, given grad, affine and relu, for `normalize_sums`."""
     (batch, points, channels), tile = x.shape, tile_for(x.shape[2], ELEMENTS)
-    across = triton.cdiv(channels, tile["WIDTH"])
-    parts = min(triton.cdiv(batch * points, tile["ROWS"]), max(1, MAX_PARTS // across))
+    parts, programs = parts_for(batch * points, channels, tile, MAX_PARTS)
     out = x.new_empty(parts, 2, channels, dtype=dtype)
     sizes = batch * points, points, channels, parts
-    launch(_sums, parts * across, x, lengths, out, *sizes, *backward or (None, None, False), **tile)
+    launch(_sums, programs, x, lengths, out, *sizes, *backward or (None, None, False), **tile)
     return out
 
 
