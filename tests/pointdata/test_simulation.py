@@ -4,10 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.interpolate import LinearNDInterpolator
 
+from pointdata.simulation.buildings import Buildings
 from pointdata.simulation.flight import fly
 from pointdata.simulation.forms import block, foliage, rectangle
-from pointdata.simulation.tile import CELLS_ACROSS, simulate_tile
-from pointdata.simulation.town import BUILDING, GROUND, Surfaces
+from pointdata.simulation.plants import Plants
+from pointdata.simulation.surfaces import BUILDING, GROUND, OTHER, Surfaces
+from pointdata.simulation.tile import CELLS_ACROSS, simulate_tile, surveyed_heights
+from pointdata.simulation.town import Town
 
 STEP = 0.04
 
@@ -38,6 +41,53 @@ def test_a_roof_casts_its_shadow_and_splits_pulses_only_at_its_edge(seed, tilt, 
     ground = echoes.pos[~on_roof & ~split & (from_middle < 10), :2]
     shift = np.linalg.norm(ground.mean(axis=0)) * (20**2 - 6**2) / 6**2
     assert shift == pytest.approx(height * np.tan(tilt), abs=0.6)
+
+
+@pytest.mark.parametrize(("height", "splits"), [(0.4, False), (1, True)])
+def test_surfaces_close_in_range_give_one_echo(height, splits):
+    echoes = fly(np.random.default_rng(0), roof_over_ground(height), 0, 0.25, 0.08)
+    between = (echoes.pos[:, 2] > 0.12) & (echoes.pos[:, 2] < height - 0.12)
+    assert ((echoes.total > 1).any(), between.any()) == (splits, not splits)
+
+
+@pytest.mark.parametrize(
+    ("cover", "porous", "found"), [(0.2, False, 0), (0.2, True, 0.2), (0.8, False, 0.8)]
+)
+def test_a_survey_takes_low_cover_for_ground_unless_it_sees_through(cover, porous, found):
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(-8, 8, (20_000, 2))
+    terrain, from_middle = 0.3 * xy[:, 0], np.abs(xy).max(axis=1)
+    plant = (from_middle < 3) & (rng.random(len(xy)) < (0.5 if porous else 1))
+    heights = surveyed_heights(np.column_stack([xy, terrain + cover * plant]), terrain)
+    assert heights[plant & (from_middle < 1.5)] == pytest.approx(found, abs=0.01)
+    assert heights[from_middle > 4] == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize(("length", "kind"), [(3, OTHER), (4, BUILDING)])
+def test_a_shed_under_ten_square_metres_is_no_building(length, kind):
+    assert set(Buildings(np.random.default_rng(0), STEP).shed(length, 3).kind) == {kind}
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.floats(2, 20))
+def test_a_hedge_runs_along_x(seed, length):
+    pos = Plants(np.random.default_rng(seed), 0.1).hedge(length).pos
+    assert np.ptp(pos[:, 0]) == pytest.approx(length, abs=1.5)
+    assert np.abs(pos[:, 1]).max() < 1.6
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.floats(31, 95))
+def test_a_town_fills_its_square_and_knows_its_ground(seed, width):
+    town = Town(np.random.default_rng(seed), width, 0.4)
+    pos, kind, reflectance = town.surfaces()
+    assert np.isfinite(pos).all()
+    assert (reflectance > 0).all()
+    assert np.ptp(pos[:, :2], axis=0) == pytest.approx(width, abs=1)
+    floor = pos[kind == GROUND]
+    assert len(floor) == pytest.approx((width / 0.4) ** 2, rel=0.05)
+    above = np.quantile(floor[:, 2] - town.ground(floor[:, :2]), [0.001, 0.9])
+    assert above == pytest.approx(0.05, abs=0.06)
 
 
 def test_a_blocks_walls_reach_its_top_and_stand_under_its_eaves():

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pointdata.simulation.forms import rectangle, turned
-from pointdata.simulation.town import Surfaces
+from pointdata.simulation.surfaces import Surfaces
 
 _RAYS = 9  # a pulse is a square of 3 by 3 parallel rays
 _RANGE_NOISE = 0.018
+_RESOLUTIONS = (0.45, 0.9)  # the least distance between two echoes of a pulse
 _MAX_RETURNS = 5
 
 
@@ -53,7 +54,8 @@ def fly(
     pulses, hits = pulses[whole], hits[whole]
     hits = np.take_along_axis(hits, np.argsort(-heights[hits], axis=1), axis=1)
 
-    apart = -np.diff(heights[hits], axis=1, prepend=np.inf) > rng.uniform(0.35, 0.7)
+    resolution = rng.uniform(*_RESOLUTIONS)
+    apart = -np.diff(heights[hits], axis=1, prepend=np.inf) > resolution
     echo, pulse, hits = np.cumsum(apart) - 1, np.flatnonzero(apart) // _RAYS, hits.ravel()
     light = np.zeros((len(pulse), surfaces.kind.max() + 1))
     np.add.at(light, (echo, surfaces.kind[hits]), surfaces.reflectance[hits])
@@ -62,7 +64,7 @@ def fly(
     z += rng.normal(0, _RANGE_NOISE, len(z))
     energy *= rng.lognormal(0, 0.13, len(z)) / _RAYS
 
-    heard = energy > rng.uniform(0.06, 0.14)
+    heard = energy > rng.uniform(0.05, 0.13)
     pulse, z = pulse[heard], z[heard]
     misalignment = rng.normal(0, 0.015)  # between passes
     return Echoes(

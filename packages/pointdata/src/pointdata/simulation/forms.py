@@ -1,5 +1,6 @@
 """Points that cover simple forms, `step` apart, about the origin and standing on z = 0."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -16,6 +17,10 @@ def rectangle(length: float, width: float, step: float) -> np.ndarray:
 def turned(xy: np.ndarray, angle: float) -> np.ndarray:
     cos, sin = np.cos(angle), np.sin(angle)
     return xy @ np.array([[cos, sin], [-sin, cos]])
+
+
+def moved(pos: np.ndarray, x: float, y: float, z: float = 0) -> np.ndarray:
+    return pos + np.array([x, y, z], pos.dtype)
 
 
 def block(
@@ -66,8 +71,9 @@ def foliage(
 
 def waves(rng: np.random.Generator, pos: np.ndarray, frequency: float, count: int) -> np.ndarray:
     """(N, count) sine waves at `pos` (N, D), in random directions."""
-    phases = pos @ rng.normal(0, frequency, (pos.shape[1], count)) + rng.uniform(0, 7, count)
-    return np.sin(phases.astype(np.float32))
+    directions = rng.normal(0, frequency, (pos.shape[1], count)).astype(np.float32)
+    phases = rng.uniform(0, math.tau, (count, 1)).astype(np.float32)
+    return np.sin(directions.T @ pos.astype(np.float32).T + phases).T
 
 
 def patches(rng: np.random.Generator, xy: np.ndarray, frequency: float) -> np.ndarray:

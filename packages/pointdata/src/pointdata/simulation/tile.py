@@ -4,14 +4,17 @@ import numpy as np
 
 from pointdata.cloud import PointCloud
 from pointdata.simulation.flight import Echoes, fly
-from pointdata.simulation.town import BUILDING, GROUND, VEGETATION, Town
+from pointdata.simulation.surfaces import BUILDING, GROUND, VEGETATION
+from pointdata.simulation.town import Town
 
 CELLS_ACROSS = 315
 
 # For each class of vegetation, from the lowest: its code and the height at which it begins.
 Layers = tuple[tuple[int, float], ...]
 
-_GROUND_BAND = 0.12  # surveys call all that is lower ground
+_GROUND_BAND = 0.13  # surveys call all that is lower ground
+_GROUND_PIXEL = 0.6
+_HIGHEST_GROUND = 0.3  # above the true terrain
 
 
 def simulate_tile(seed: int, grid: float, layers: Layers) -> PointCloud:
@@ -25,17 +28,30 @@ def simulate_tile(seed: int, grid: float, layers: Layers) -> PointCloud:
         for tilt in rng.uniform([0, 0.15], [0.25, 0.52])
     ]
     echoes = Echoes(*map(np.concatenate, zip(*passes, strict=True)))
-    height = echoes.pos[:, 2] - town.ground(echoes.pos[:, :2])
+    height = surveyed_heights(echoes.pos, town.ground(echoes.pos[:, :2]))
     layer = np.searchsorted([start for _, start in layers], height)
     plants = np.array([0, *(code for code, _ in layers)])[layer]
     codes = np.where(echoes.kind == VEGETATION, plants, echoes.kind)
     codes[(height < _GROUND_BAND) & (codes != BUILDING)] = GROUND
     # Scanners differ in how far they make up for the light that a split pulse loses.
-    gain = np.minimum(echoes.total, 3) ** rng.uniform(0.2, 1)
+    gain = np.minimum(echoes.total, 3) ** rng.uniform(0, 0.5)
+    contrast = rng.uniform(0.6, 0.85)
     fields = {
         "classification": codes.astype(np.uint8),
-        "intensity": (1100 * np.minimum(echoes.energy * gain, 1.8) ** 0.7).astype(np.uint16),
+        "intensity": (1100 * np.minimum(echoes.energy * gain, 1.8) ** contrast).astype(np.uint16),
         "return_number": echoes.number.astype(np.uint8),
         "number_of_returns": echoes.total.astype(np.uint8),
     }
     return PointCloud(echoes.pos.round(3), fields)
+
+
+def surveyed_heights(pos: np.ndarray, terrain: np.ndarray) -> np.ndarray:
+    """(N,) heights above the ground as a survey finds it, which knows only the lowest echoes. So
+    low plants that hide the true `terrain` (N,) become the ground."""
+    from scipy.interpolate import griddata
+
+    height = pos[:, 2] - terrain
+    low = np.flatnonzero(height < _HIGHEST_GROUND)
+    low = low[np.argsort(height[low])]
+    lowest = low[np.unique(pos[low, :2] // _GROUND_PIXEL, axis=0, return_index=True)[1]]
+    return height - griddata(pos[lowest, :2], height[lowest].clip(0), pos[:, :2], fill_value=0)

@@ -16,13 +16,13 @@ from pointdata.datasets.options import DataOptions
 from pointdata.datasets.scans.dataset import Scans
 from pointdata.datasets.scans.inputs import HEIGHT
 from pointdata.errors import DataError
+from pointdata.simulation.surfaces import BUILDING, GROUND
 from pointdata.simulation.tile import CELLS_ACROSS, Layers, simulate_tile
-from pointdata.simulation.town import BUILDING, GROUND
 
 TILES = 200
 MAX_CROPS = 50  # more real data than this shows as many things as the simulation does
 
-_VERSION = 1  # part of the folder's name: raise it when the tiles change
+_VERSION = 2  # part of the folder's name: raise it when the tiles change
 _VEGETATION = (3, 4, 5)
 _GRIDS = (0.1, 0.3)  # finer scans are seldom airborne, and coarser ones show no small things
 _MAX_THREADS = 4
@@ -70,7 +70,7 @@ class Simulation:
 
     def draw(self, rng: np.random.Generator) -> Sample:
         tiles = self.prepare()
-        crop = tiles.draw(str(rng.choice(tiles.splits["train"])), rng)
+        crop = tiles.draw(str(rng.choice([*itertools.chain(*tiles.splits.values())])), rng)
         classes = self._real.classes_of(np.array([*tiles.schema.class_codes, -1]))
         labels = classes[crop.labels]
         return replace(crop, labels=labels, weights=self._real.class_weights[labels])
