@@ -119,6 +119,24 @@ def test_code_64_upgrades_las_1_2_field_by_field(run, new, labels):
     ]
 
 
+def test_what_is_left_out_is_named(predict, new, capsys):
+    holed = PointCloud(new.pos.copy(), {**new.fields, "note": np.full(len(new), "a")})
+    holed.pos[:3] = np.nan
+    pointdata.write("in/a.csv", holed)
+    Path("in/failed.csv").write_text("<html>Not found</html>")
+    assert predict("in", "--out", "out", "--format", "laz", "--allow-loss") == 0
+    said = "".join(capsys.readouterr())
+    assert "1 text file(s) without points: failed.csv" in said
+    assert said.count("without the field 'note'") == said.count("coordinates are NaN") == 1
+    assert f"a.laz: {len(pointdata.read('out/a.laz')):,} points" in said
+
+
+def test_a_headerless_file_that_lacks_an_input_is_told_to_name_its_columns(run, new):
+    np.savetxt("a.xyz", np.column_stack([new.pos, new.fields["intensity"]]))
+    with pytest.raises(DataError, match="name its columns with --columns"):
+        run.predict("a.xyz")
+
+
 def test_faces_and_nan_rows_stay_or_their_loss_is_refused(run, new, monkeypatch):
     faces = {"face": {"vertex_indices": np.array([[0, 1, 2], [2, 3, 4]], np.int32)}}
     mesh = PointCloud(new.pos.copy(), new.fields, Source(elements=faces))

@@ -88,6 +88,30 @@ def test_headerless_columns_are_labels_only_if_they_hold_the_runs_codes(train, s
     assert np.array_equal(out.labels(), run.predict(cloud.pos))
 
 
+def test_a_files_own_header_comes_before_the_columns_of_a_run_or_a_folder(train, scene):
+    cloud, columns = scene(side=14), "x,y,z,intensity,label"
+    named = dict(zip("xyz", cloud.pos.T, strict=True))
+    named |= {"intensity": cloud.fields["intensity"], "label": cloud.labels()}
+    named |= {"id": np.arange(len(cloud)), "user_data": np.full(len(cloud), 2)}
+
+    def save(path, names, header=True):
+        rows = np.column_stack([named[name] for name in names.split(",")])
+        np.savetxt(path, rows, "%g", ",", header=names * header, comments="")
+        return path
+
+    Path("data").mkdir()
+    save("data/a.txt", columns, header=False)
+    save("data/b.csv", "label,z,x,y,intensity")
+    run = train("data", "run", columns=columns)
+    assert run.spec.schema.class_codes == (2, 6, 64)
+    expected = run.predict(save("bare.txt", "x,y,z,intensity", header=False))
+    for names in ("z,x,y,intensity", "id,x,y,z,intensity", "x,y,z,intensity,user_data"):
+        out = pointdata.read(run.predict_file(save("c.csv", names), "d.csv", overwrite=True))
+        assert list(out.source.columns) == [*names.split(","), "label"]
+        assert out.pos == pytest.approx(cloud.pos)
+        assert np.array_equal(out.labels(), expected)
+
+
 def test_a_run_on_scans_resumes_to_the_same_weights(train, scene, monkeypatch):
     pointdata.write("a.laz", scene())
     options = {"steps": 20, "class_names": {2: "ground"}, "ignore": [64]}

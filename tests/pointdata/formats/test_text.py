@@ -141,3 +141,62 @@ def test_decimal_commas_are_kept_beside_text(read, tmp_path):
     text = 'x;y;z;note\n1,5;2;3,25;"No. 1, left"\n4,5;5;6;"b"\n'
     pointdata.write(tmp_path / "b.csv", read(text, "a.csv"))
     assert (tmp_path / "b.csv").read_text(encoding="utf-8") == text
+
+
+@pytest.mark.parametrize("gap", [*",;\t| ", ", "])
+@pytest.mark.parametrize("ids", [("#1", "b", "%3"), ("a", "b", "//c"), ("#1", "#2", "#3")])
+@pytest.mark.parametrize("header", [True, False])
+def test_a_point_whose_name_looks_like_a_comment_is_kept(read, gap, ids, header):
+    rows = [f"{name},{row}" for name, row in zip(ids, BODY.splitlines(), strict=True)]
+    lines = ["# site 4,5,6", *["name,x,y,z,label"] * header, rows[0], "# a,b,c,d,e", *rows[1:]]
+    columns = None if header else "name,x,y,z,label"
+    cloud = read("\n".join(lines).replace(",", gap), columns=columns)
+    assert (cloud.pos.tolist(), tuple(cloud.fields["name"])) == (POS, ids)
+
+
+def test_a_point_that_is_commented_out_stays_out(read):
+    assert read(CLEAN + "#4,5,6,2\n").pos.tolist() == POS
+
+
+@pytest.mark.parametrize(
+    "ids", [["1700000000123456790", "", "1700000000123456791"], [str(2**63 + i) for i in range(3)]]
+)
+def test_whole_numbers_too_long_for_a_double_keep_every_digit(read, tmp_path, ids):
+    cloud = read("x,y,z,id,far\n" + "".join(f"1,2,3,{name},1e30\n" for name in ids))
+    pointdata.write(tmp_path / "b.csv", cloud)
+    again = pointdata.read(tmp_path / "b.csv")
+    assert again.fields["id"].tolist() == ids
+    assert again.fields["far"].tolist() == [1e30] * 3
+
+
+@pytest.mark.parametrize(("gap", "mark"), [(",", "."), (";", ","), ("\t", "."), (" ", ",")])
+def test_unchanged_cells_are_written_as_they_were_typed(read, tmp_path, gap, mark):
+    empty = "NA" if gap == " " else ""
+    rows = [
+        ["x", "y", "z", "code", "station", "time", "note", "label"],
+        ["1.50", "2", "3", "007", "1.10", "1700000000.123456789", 'a"b', "2"],
+        ["4.25", "5", "6", "2E1", "1.1", empty, "-", "6"],
+    ]
+    rows = [[cell.replace(".", mark) for cell in row] for row in rows]
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=gap).writerows(rows)
+    cloud = pointdata.read(tmp_path / "a.csv")
+    cloud.fields["label"][0] = 5
+    pointdata.write(tmp_path / "b.csv", cloud)
+    rows[1][-1] = "5"
+    with (tmp_path / "b.csv").open(newline="") as file:
+        assert list(csv.reader(file, delimiter=gap)) == rows
+
+
+@pytest.mark.parametrize("later", [None, "x,y,z\n1,2,3\n", CLEAN.replace("64", "9"), "words"])
+def test_a_source_that_has_changed_does_not_change_the_output(read, tmp_path, later):
+    cloud, source = read(CLEAN), tmp_path / "a.txt"
+    source.write_text(later) if later else source.unlink()
+    pointdata.write(tmp_path / "b.txt", cloud)
+    assert (tmp_path / "b.txt").read_text() == CLEAN
+
+
+@pytest.mark.parametrize("head", ["//X,Y,Z,label\n3\n", "3\nx,y,z,label\n"])
+def test_the_point_count_keeps_its_place(read, tmp_path, head):
+    pointdata.write(tmp_path / "b.txt", read(head + BODY))
+    assert (tmp_path / "b.txt").read_text() == head + BODY

@@ -100,6 +100,8 @@ class Labeller:
             cause = self.framing.mismatch(found)
         else:
             cause = found.missing(self.inputs)
+        if cause and scan.has_unnamed_columns and found.missing(self.inputs):
+            cause += "; name its columns with --columns, as in x,y,z,intensity"
         if cause and found.finite:
             if not self.reading.allow_mismatch:
                 raise DataError(f"{scan.name}: {cause}. --allow-mismatch labels it regardless")

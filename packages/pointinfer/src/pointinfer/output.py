@@ -80,7 +80,7 @@ def label_file(
     neighbours: Sequence[Path] = (),
     watch: Watcher | None = None,
 ) -> int:
-    """Write `source` with its labels to `target`. Returns the number of points."""
+    """Write `source` with its labels to `target`. Returns the number of points written."""
     check_target(target, files_read([source]))
     for path in files_written(target):
         if path.exists() and not writing.overwrite:
@@ -89,7 +89,7 @@ def label_file(
     layout = _Layout(labeller, opened, target, writing)
     first = next(opened.scan.chunks(), None)
     if first is None:  # no points, but the fields and the header are still kept
-        first = pointdata.read(source, columns=labeller.reading.columns)
+        first = opened.scan.whole()
     trial = replace(first[:_TRIAL_POINTS], source=first.source)  # with any faces
     highest = np.full(len(trial), labeller.codes.argmax())
     trial = layout.filled(Labelled(trial, highest, np.full(len(trial), 1 / 3, np.float32)))
@@ -112,7 +112,7 @@ def label_file(
                 truth = labeller.truth(opened, part.chunk)
                 seen = known.within(trained, part.chunk.pos)
                 watch(str(source), Shown(part.chunk.pos, part.classes, truth, seen))
-    return len(opened.scan)
+    return opened.survey.finite if is_las(target) else len(opened.scan)
 
 
 class _Layout:
@@ -135,6 +135,8 @@ class _Layout:
                 self._field = _unused("label", others)
         elif is_las(target) and not own_field:
             self._field = "classification"
+        if is_las(target) and self._field != "classification":
+            logger.info(f"{target}: the labels go to {self._field!r}, not to its classification.")
         # The earlier labels move aside if they would be replaced, or mistaken for the new ones.
         blank = found.las_labels and not any(code for code, _ in found.codes)
         moves = self._source == self._field or not found.las_labels

@@ -39,9 +39,13 @@ def list_files(folder: str | os.PathLike[str]) -> list[Path]:
     Left out are hidden and temporary files, label files that accompany a cloud, and `.txt` files
     of notes rather than numbers.
     """
-    folder = Path(folder)
+    return clouds_and_notes(Path(folder), (".txt",))[0]
+
+
+def clouds_and_notes(folder: Path, suffixes: tuple[str, ...]) -> tuple[list[Path], list[Path]]:
+    """As `list_files`, and apart from those, the files with `suffixes` that hold words."""
     if folder.is_file():
-        return [folder]
+        return [folder], []
     if not folder.is_dir():
         raise DataError(f"{folder}: no such file or folder")
 
@@ -58,17 +62,16 @@ def list_files(folder: str | os.PathLike[str]) -> list[Path]:
         found += [Path(parent, name) for name in files if not _HIDDEN.search(name)]
     found = [path for path in found if path.suffix.lower() in SUFFIXES]
     labels = {labels for path in found for labels in label_paths(path)}
-    return sorted(path for path in found if path.absolute() not in labels and not is_note(path))
+    found = sorted(p for p in found if p.absolute() not in labels and not _NOTES.fullmatch(p.name))
+    notes = {path for path in found if path.suffix.lower() in suffixes and _is_note(path)}
+    return [path for path in found if path not in notes], sorted(notes)
 
 
-def is_note(path: Path, suffixes: tuple[str, ...] = (".txt",)) -> bool:
-    """Whether this is a text file with one of `suffixes` that holds words rather than points."""
-    if path.suffix.lower() not in suffixes:
-        return False
+def _is_note(path: Path) -> bool:
     from pointdata.formats.text import is_prose
 
     try:
         with blame(path):
-            return bool(_NOTES.fullmatch(path.name)) or is_prose(path)
+            return is_prose(path)
     except DataError:
         return False  # reading it will say what is wrong

@@ -3,6 +3,8 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pointdata.errors import DataError
@@ -26,7 +28,10 @@ class Layout:
     header: list[str] | None = None
     header_line: str = ""
     count: int | None = None
+    count_last: bool = False  # whether the count follows the header
     notes: list[str] = field(default_factory=list)
+    marked_row: str = ERROR_ROW  # matches the rows that start as a comment does
+    points: int = 0  # once they are read
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -47,9 +52,38 @@ def is_point(line: str) -> bool:
     return any(count_numbers(split(line, delimiter)) >= 3 for delimiter in _DELIMITERS)
 
 
-def detect(lines: list[str]) -> Layout:
-    """Find the delimiter, decimal mark, header, point count and first row."""
-    content = {i: line for i, line in enumerate(lines) if not is_comment(line)}
+def detect(lines: list[str], columns: Sequence[str] | None = None) -> Layout:
+    """Find the delimiter, decimal mark, header, point count and first row. `columns` stand in for
+    the header."""
+    marked = ERROR_ROW
+    if any(map(_may_be_named, lines)):
+        with suppress(DataError):
+            marked = _marked_row(_detect(lines, _may_be_named), columns)
+    layout = _detect(lines, re.compile(marked).match)
+    layout.marked_row = _marked_row(layout, columns)
+    return layout
+
+
+def _may_be_named(line: str) -> bool:
+    return bool(re.match(rf"\s*({COMMENT})\S", line)) and is_point(line)
+
+
+def _marked_row(layout: Layout, columns: Sequence[str] | None) -> str:
+    """Where rows start with a name, a whole row is a point even if that name is like #5."""
+    given = columns or layout.header or []
+    if not (axes := names.axes(given)) or given[0] in axes:
+        return ERROR_ROW
+    blank = layout.delimiter == " "
+    gap = r"\s" if blank else re.escape(layout.delimiter).replace("\\\t", r"\t")
+    number = rf'"?[-+]?[\d.{"," * (gap != ",")}]+([eE][-+]?\d+)?"?'
+    other = rf'(("[^"]*")+|[^{gap}"]{"+" if blank else "*"})'
+    cells = (number if name in axes else other for name in given)
+    row = (r"\s+" if blank else f" *{gap} *").join(cells)
+    return rf"{ERROR_ROW}|^ *{row}{gap}?\s*$"
+
+
+def _detect(lines: list[str], is_row: Callable[[str], object]) -> Layout:
+    content = {i: line for i, line in enumerate(lines) if not is_comment(line) or is_row(line)}
     sample = [line for line in content.values() if line.strip(" \t\r,;|")]
     sample = sample[:100] + sample[100 :: len(sample) // 100 + 1]
     layout, best = Layout(), 0
@@ -88,7 +122,7 @@ def _read_preamble(lines: list[str], layout: Layout) -> None:
     lines = [line for line in lines if line.strip(" \t,;|")]
     for line in reversed(lines):
         if (count := re.match(COUNT, line)) and layout.count is None:
-            layout.count = int(count[1])
+            layout.count, layout.count_last = int(count[1]), layout.header is None
         elif layout.header is None and (header := _header(line, layout)):
             layout.header, layout.header_line = header, line
         elif not line.lower().startswith(("sep=", '"sep=')):

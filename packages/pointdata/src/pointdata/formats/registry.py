@@ -1,8 +1,9 @@
 """Which module handles which suffix, and how their failures reach the user."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +20,12 @@ _MODULES = {
     ".bin": "kitti",
 }
 SUFFIXES = tuple(_MODULES)
+
+logger = logging.getLogger(__name__)
+
+
+def is_text(path: Path) -> bool:
+    return _MODULES.get(path.suffix.lower()) == "text"
 
 
 def is_las(path: Path) -> bool:
@@ -73,6 +80,7 @@ class Output:
     path: Path
     allow_loss: bool = False
     encoding: str | None = None
+    _lost: set[str] = field(default_factory=set)
 
     def lose(self, what: str) -> None:
         """Refuse to go on without `what`, unless loss is allowed."""
@@ -81,6 +89,9 @@ class Output:
                 f"{self.path.suffix} cannot hold {what}; choose another format or allow the loss "
                 "(allow_loss=True, --allow-loss)"
             )
+        if what not in self._lost:
+            self._lost.add(what)
+            logger.warning(f"{self.path} is written without {what}.")
 
     def choose_encoding(self, default: str, *choices: str) -> str:
         if self.encoding not in (None, *choices):

@@ -1,7 +1,7 @@
 """Rows of text to columns and back, on Arrow's CSV reader and writer."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,6 +16,7 @@ from pointdata.formats.layout import COMMENT, ERROR_ROW, SPREADSHEET_ERRORS
 from pointdata.formats.table import cast, same
 
 _EMPTY = ["", "NA", "N/A", "n/a", "NULL", "null", "None", "-nan(ind)", *SPREADSHEET_ERRORS]
+_EXACT_WHOLE = 2**53  # doubles skip whole numbers from here on
 
 
 def read_rows(
@@ -26,18 +27,20 @@ def read_rows(
     *,
     line: int = 1,
     skip: str = "",
+    keep: str = ERROR_ROW,
     numeric: range | list[int] | None = None,
 ) -> list[np.ndarray]:
     """Parse UTF-8 rows into `width` columns: int64, float64 (NaN where empty) or str.
 
     A space as `delimiter` means any run of blanks. Empty rows, comments and rows that match `skip`
-    are left out. The columns `numeric` (default: all) must hold numbers. Errors count lines from
-    `line`.
+    are left out, unless they match `keep`. The columns `numeric` (default: all) must hold numbers.
+    In others, whole numbers that neither type can hold are str. Errors count lines from `line`.
     """
     numeric = range(width) if numeric is None else numeric
     table = _parse(body, width, delimiter, decimal)
-    if table is None or not all(map(_is_number, table.columns)):
-        lines, numbers = _tidy(body, delimiter, skip)
+    free = [i for i in range(width) if i not in numeric]
+    if table is None or not all(map(_is_number, table.columns)) or _rounded(table, free):
+        lines, numbers = _tidy(body, delimiter, skip, keep)
         if not len(lines):
             return [np.empty(0) for _ in range(width)]
 
@@ -48,9 +51,26 @@ def read_rows(
         for i in numeric:
             if not _is_number(table.column(i)):
                 _refuse_text(table.column(i).to_pylist(), decimal, where)
+        if rounded := _rounded(table, free):
+            cells = read_cells(body, width, delimiter, skip=skip, keep=keep)
+            for i in rounded:
+                given = cells[i].filter(table.column(i).is_valid())
+                if pc.all(pc.match_substring_regex(given, r"^[-+]?\d+$")).as_py():
+                    table = table.set_column(i, str(i), cells[i])
     if all(column.null_count for column in table.columns):  # rows of delimiters alone
         table = table.filter(np.any([c.is_valid().to_numpy() for c in table.columns], axis=0))
     return [_to_numpy(column) for column in table.columns]
+
+
+def read_cells(
+    body: bytes | memoryview, width: int, delimiter: str, *, skip: str, keep: str
+) -> list[pa.ChunkedArray]:
+    """The columns of rows that `read_rows` accepts, as they were typed."""
+    lines, _ = _tidy(body, delimiter, skip, keep)
+    table = _parse(_joined(lines), width, delimiter, ".", list(map(str, range(width))))
+    if table is None:
+        raise DataError("its rows differ in length")
+    return table.columns
 
 
 def read_typed_rows(body: bytes, types: list[tuple[str, np.dtype]], line: int) -> list[np.ndarray]:
@@ -69,8 +89,14 @@ def as_declared(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return values.astype(np.float64) if rounded else converted
 
 
-def write_rows(file: BinaryIO, columns: Columns, delimiter: str = " ", typed: bool = False) -> None:
-    """Write each number with the fewest digits that read back as the same value.
+def write_rows(
+    file: BinaryIO,
+    columns: Columns,
+    delimiter: str = " ",
+    typed: bool = False,
+    spelt: Mapping[str, pa.ChunkedArray] | None = None,
+) -> None:
+    """Write each number with the fewest digits that read back as the same value, or as `spelt`.
 
     If a header declares the columns' types (`typed`), a float32 needs fewer than a double.
     """
@@ -78,8 +104,19 @@ def write_rows(file: BinaryIO, columns: Columns, delimiter: str = " ", typed: bo
     for i, values in enumerate(columns.values()):
         if values.dtype == np.float32 and (not typed or (abs(values) > 1024).any()):
             arrays[i] = arrays[i].cast(pa.float64())  # see `as_declared`
-    options = csv.WriteOptions(include_header=False, delimiter=delimiter)
-    csv.write_csv(pa.table(arrays, names=list(columns)), file, options)
+    if spelt:  # Arrow's writer would put them in quotes
+        cells = [spelt.get(name) or _cells(a) for name, a in zip(columns, arrays, strict=True)]
+        for chunk in pc.binary_join_element_wise(*cells, delimiter).chunks:
+            file.write(_joined(chunk.cast(pa.large_string())))
+    else:
+        options = csv.WriteOptions(include_header=False, delimiter=delimiter)
+        csv.write_csv(pa.table(arrays, names=list(columns)), file, options)
+
+
+def _cells(values: pa.Array) -> pa.Array:
+    if not pa.types.is_string(values.type):
+        return values.cast(pa.string())
+    return pc.binary_join_element_wise('"', pc.replace_substring(values, '"', '""'), '"', "")
 
 
 def _parse(
@@ -105,34 +142,39 @@ def _parse(
         return None
 
 
-def _tidy(body: bytes | memoryview, delimiter: str, skip: str) -> tuple[pa.Array, np.ndarray]:
+def _tidy(
+    body: bytes | memoryview, delimiter: str, skip: str, keep: str
+) -> tuple[pa.Array, np.ndarray]:
     """The lines that hold data, without padding, and their numbers from 0."""
     text = pa.array([str(body, "utf-8", "replace")], pa.large_string())
     lines = pc.utf8_trim(pc.split_pattern(text, "\n").flatten(), " \r\x1a\xa0")
     unwanted = rf'^\s*({COMMENT}|[\s,;|"]*$)' + (f"|{skip}" if skip else "")
-    keep = pc.invert(pc.match_substring_regex(lines, unwanted))
-    keep = pc.or_(keep, pc.match_substring_regex(lines, ERROR_ROW))
-    lines = lines.filter(keep)
+    wanted = pc.invert(pc.match_substring_regex(lines, unwanted))
+    wanted = pc.or_(wanted, pc.match_substring_regex(lines, keep))
+    lines = lines.filter(wanted)
     if delimiter != " ":
         padded = rf'("[^"]*")|[ \xa0]*({re.escape(delimiter)})[ \xa0]*'
         if pc.any(pc.match_substring_regex(lines, r"[ \xa0]")).as_py():
             lines = pc.replace_substring_regex(lines, padded, r"\1\2")
     elif pc.any(pc.match_substring(lines, '"')).as_py():
-        spaced = pc.replace_substring_regex(lines, r'\s*("[^"]*"|\S+)\s*', r"\1 ")
+        spaced = pc.replace_substring_regex(lines, r'\s*((?:"[^"]*")+|\S+)\s*', r"\1 ")
         lines = pc.ascii_rtrim_whitespace(spaced)
     else:
         cells = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines))
         lines = pc.binary_join(cells, pa.scalar(" ", lines.type))
-    return lines, np.flatnonzero(keep.to_numpy(zero_copy_only=False))
+    return lines, np.flatnonzero(wanted.to_numpy(zero_copy_only=False))
+
+
+def _joined(lines: pa.Array) -> bytes:
+    ends = pa.array([0, len(lines)], pa.int64())
+    joined = pc.binary_join(pa.LargeListArray.from_arrays(ends, lines), pa.scalar("\n", lines.type))
+    return joined[0].as_buffer().to_pybytes() + b"\n" * bool(len(lines))
 
 
 def _parse_lines(
     lines: pa.Array, width: int, delimiter: str, decimal: str, where: Callable[[int], str]
 ) -> pa.Table:
-    ends = pa.array([0, len(lines)], pa.int64())
-    joined = pc.binary_join(pa.LargeListArray.from_arrays(ends, lines), pa.scalar("\n", lines.type))
-    body = joined[0].as_buffer().to_pybytes() + b"\n"
-    invalid = []
+    body, invalid = _joined(lines), []
 
     def note(row: Any) -> str:
         invalid.append(row)
@@ -153,6 +195,18 @@ def _parse_lines(
 
 def _is_number(column: pa.ChunkedArray) -> bool:
     return column.type in (pa.int64(), pa.float64(), pa.null())
+
+
+def _rounded(table: pa.Table, among: list[int]) -> list[int]:
+    """The columns of numbers that may lose whole digits as doubles."""
+
+    def huge(column: pa.ChunkedArray) -> bool:
+        if column.type != pa.float64() and not (column.type == pa.int64() and column.null_count):
+            return False
+        ends = pc.min_max(column).as_py().values()
+        return any(abs(end or 0) >= _EXACT_WHOLE for end in ends)
+
+    return [i for i in among if huge(table.column(i))]
 
 
 def _refuse_text(cells: list[str], decimal: str, where: Callable[[int], str]) -> None:

@@ -5,10 +5,11 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pointdata.cloud import Columns, PointCloud
+from pointdata.cloud import Columns, PointCloud, Source
 from pointdata.errors import DataError
 from pointdata.formats import names, table
 from pointdata.formats.headers import to_utf8
@@ -34,14 +35,18 @@ def is_prose(path: Path) -> bool:
     return bool(lines) and 2 * sum(points) < len(lines) and not points[-1]
 
 
+def names_its_axes(path: Path) -> bool:
+    """Whether a file has a header with x, y and z."""
+    with path.open("rb") as file:
+        return bool(names.axes(detect(_head(to_utf8(file.read(2 * _HEAD)))).header or []))
+
+
 def read(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     from pointdata.formats.rows import read_rows
 
     data = to_utf8(path.read_bytes())
-    layout = detect(_head(data))
-    start = 0
-    for _ in range(layout.first_row):
-        start = data.find(b"\n", start) + 1 or len(data)
+    layout = detect(_head(data), columns)
+    start = _start(data, layout)
     if layout.delimiter != "," and data.find(b".", start) < 0 <= data.find(b",", start):
         layout.decimal = ","
     given = list(columns) if columns else layout.header
@@ -50,9 +55,6 @@ def read(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
             f"no x, y and z among the columns {names.listed(given)}; name the columns in order "
             "(columns=, --columns)"
         )
-    skip = [COUNT] if layout.count is not None else []
-    if layout.header:  # files joined end to end repeat it
-        skip.append("^" + re.sub(r"([^\w\s\x80-\U0010ffff])", r"\\\1", layout.header_line.strip()))
     axes = [given.index(axis) for axis in names.axes(given)] if given else [0, 1, 2]
     values = read_rows(
         memoryview(data)[start:],
@@ -60,15 +62,60 @@ def read(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
         layout.delimiter,
         layout.decimal,
         line=layout.first_row + 1,
-        skip="|".join(skip),
         numeric=[i for i in axes if i < layout.width],
+        **_filters(layout),
     )
-    if layout.count is not None and layout.count != len(values[0]):
+    layout.points = len(values[0])
+    if layout.count is not None and layout.count != layout.points:
         scans = re.findall(rb"\n *(\d+)[ \r]*(?=\n)", data[start:])  # each scan has its count
-        require_count(layout.count + sum(map(int, scans)), len(values[0]))
+        require_count(layout.count + sum(map(int, scans)), layout.points)
     found = _name(values, given, path)
     found = {_unescape(k): _map_text(_unescape, v) for k, v in found.items()}
     return table.from_columns(found, path, "text", header=layout)
+
+
+def _start(data: bytes, layout: Layout) -> int:
+    start = 0
+    for _ in range(layout.first_row):
+        start = data.find(b"\n", start) + 1 or len(data)
+    return start
+
+
+def _filters(layout: Layout) -> dict[str, Any]:
+    """The patterns of the lines to skip among the rows, and of those to keep."""
+    skip = [COUNT] if layout.count is not None else []
+    if layout.header:  # files joined end to end repeat it
+        skip.append("^" + re.sub(r"([^\w\s\x80-\U0010ffff])", r"\\\1", layout.header_line.strip()))
+    return {"skip": "|".join(skip), "keep": layout.marked_row}
+
+
+def _as_spelt(source: Source, columns: Columns) -> dict[str, Any]:
+    """The source file's own cells, with decimal points, for the columns of numbers that still
+    equal them. A number alone cannot tell 007 from 7, or an empty cell from nan."""
+    import pyarrow.compute as pc
+
+    from pointdata.formats.rows import read_cells, read_rows
+
+    layout, count = source.header, len(next(iter(columns.values())))
+    if source.path is None or count != layout.points or not count:
+        return {}
+    try:
+        data = to_utf8(source.path.read_bytes())
+        rows = memoryview(data)[_start(data, layout) :], layout.width, layout.delimiter
+        values = read_rows(*rows, layout.decimal, numeric=[], **_filters(layout))
+        cells = read_cells(*rows, **_filters(layout))
+    except (OSError, DataError):  # it has been moved or changed since
+        return {}
+    empty = "nan" if layout.delimiter == " " else ""
+    return {
+        name: pc.if_else(pc.equal(text, ""), empty, pc.replace_substring(text, ",", "."))
+        for name, numbers, text in zip(source.columns, values, cells, strict=False)
+        if name in columns and len(text) == count and _same_numbers(numbers, columns[name])
+    }
+
+
+def _same_numbers(a: np.ndarray, b: np.ndarray) -> bool:
+    return "U" not in (a.dtype.kind, b.dtype.kind) and table.same(a, b)
 
 
 def _name(values: list[np.ndarray], given: list[str] | None, path: Path) -> Columns:
@@ -88,7 +135,8 @@ def _name(values: list[np.ndarray], given: list[str] | None, path: Path) -> Colu
 
 
 def _escape(text: str) -> str:
-    runs = text.lstrip("'").startswith(_FORMULA) and not names.NUMBER.fullmatch(text)
+    bare = text.lstrip("'")
+    runs = len(bare) > 1 and bare.startswith(_FORMULA) and not names.NUMBER.fullmatch(text)
     return f"'{text}" if runs else text
 
 
@@ -110,6 +158,7 @@ def write(path: Path, cloud: PointCloud, output: Output) -> None:
     kept = source.format == "text" and source.path and source.path.suffix.lower() == suffix
     layout = source.header if kept else Layout({".csv": ",", ".tsv": "\t"}.get(suffix, " "))
     columns = table.flatten(table.to_columns(cloud), output, "biufU")
+    spelt = _as_spelt(source, columns) if kept else {}
     if layout.delimiter == " ":
         columns = table.one_word(columns)
     texts = [values for values in columns.values() if values.dtype.kind == "U"]
@@ -118,8 +167,9 @@ def write(path: Path, cloud: PointCloud, output: Output) -> None:
     columns = {_escape(k): _map_text(_escape, v) for k, v in columns.items()}
     head = io.StringIO()
     head.writelines(f"{'' if is_comment(note) else '# '}{note}\n" for note in layout.notes)
-    if layout.count is not None or (suffix == ".pts" and not kept):
-        head.write(f"{len(cloud)}\n")
+    count = f"{len(cloud)}\n" * (layout.count is not None or (suffix == ".pts" and not kept))
+    count_last = layout.count_last and layout.header is not None
+    head.write("" if count_last else count)
     spreadsheet = suffix in (".csv", ".tsv")
     guessed = table.name_columns(list(columns.values()), pts=suffix == ".pts")
     if (
@@ -131,12 +181,13 @@ def write(path: Path, cloud: PointCloud, output: Output) -> None:
         mark = re.match(rf"(({COMMENT}) ?)?", layout.header_line)
         head.write(mark[0] if mark and (layout.header or spreadsheet) else "# ")
         csv.writer(head, delimiter=layout.delimiter, lineterminator="\n").writerow(columns)
+    head.write(count if count_last else "")
     with path.open("wb") as file:
         file.write(head.getvalue().encode())
         if layout.decimal == "," and layout.delimiter != ",":
             # Points and commas swap throughout, and in text twice.
             columns = {k: _map_text(lambda t: t.translate(_SWAP), v) for k, v in columns.items()}
-            write_rows(body := io.BytesIO(), columns, layout.delimiter)
+            write_rows(body := io.BytesIO(), columns, layout.delimiter, spelt=spelt)
             file.write(body.getvalue().translate(bytes.maketrans(b".,", b",.")))
         else:
-            write_rows(file, columns, layout.delimiter)
+            write_rows(file, columns, layout.delimiter, spelt=spelt)

@@ -1,7 +1,9 @@
 """A file or a cloud, read a chunk at a time."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +11,23 @@ import numpy as np
 from pointdata.cloud import PointCloud
 from pointdata.errors import DataError
 from pointdata.formats import names
-from pointdata.formats.folders import is_note, list_files
+from pointdata.formats.folders import clouds_and_notes
 from pointdata.formats.reading import Reader
+from pointdata.formats.registry import is_text
 
 CHUNK = 1_000_000
 _UNNAMED = re.compile(r"column\d+")
 _MAX_UNNAMED_CLASSES = 64
+_MAX_NAMED_NOTES = 5
+
+logger = logging.getLogger(__name__)
 
 
 class Scan:
     """Gives files and clouds in memory one face."""
 
     def __init__(self, points: Path | PointCloud, columns: str | None = None) -> None:
-        self.points = points if isinstance(points, PointCloud) else Reader(points, columns)
+        self.points = points if isinstance(points, PointCloud) else _opened(points, columns)
         self.name = "the cloud" if isinstance(points, PointCloud) else str(points)
         self.fields = list(self.points.fields)
         self.source = self.points.source
@@ -34,6 +40,13 @@ class Scan:
         if isinstance(self.points, Reader):
             return self.points.chunks(CHUNK)
         return (self.points[start : start + CHUNK] for start in range(0, len(self), CHUNK))
+
+    def whole(self) -> PointCloud:
+        return self.points.read() if isinstance(self.points, Reader) else self.points
+
+    @property
+    def has_unnamed_columns(self) -> bool:
+        return any(map(_UNNAMED.fullmatch, self.fields))
 
     def has(self, field: str) -> bool:
         """Whether a field has this name, in any spelling."""
@@ -59,9 +72,24 @@ class Scan:
 
 
 def cloud_files(root: Path) -> list[Path]:
-    """As `list_files`, without a folder's tables of words, such as a legend."""
-    paths = list_files(root)
-    return paths if root.is_file() else [p for p in paths if not is_note(p, (".csv", ".tsv"))]
+    """As `list_files`, without a folder's tables of words, such as a legend. What is left
+    out is logged, since a damaged cloud looks the same."""
+    clouds, notes = clouds_and_notes(root, (".txt", ".csv", ".tsv"))
+    if notes:
+        named = ", ".join(str(path.relative_to(root)) for path in notes[:_MAX_NAMED_NOTES])
+        more = "..." if len(notes) > _MAX_NAMED_NOTES else "."
+        logger.warning(f"Leaving out {len(notes):,} text file(s) without points: {named}{more}")
+    return clouds
+
+
+def _opened(path: Path, columns: str | None) -> Reader:
+    """`columns` are for a whole folder or run, so a file's own header comes first."""
+    if columns and is_text(path):
+        from pointdata.formats.text import names_its_axes
+
+        with suppress(DataError, OSError):  # reading it will say what is wrong
+            columns = None if names_its_axes(path) else columns
+    return Reader(path, columns)
 
 
 def unlabelled_columns(columns: str, label_field: str | None) -> str:
