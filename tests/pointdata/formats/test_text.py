@@ -154,6 +154,13 @@ def test_a_point_whose_name_looks_like_a_comment_is_kept(read, gap, ids, header)
     assert (cloud.pos.tolist(), tuple(cloud.fields["name"])) == (POS, ids)
 
 
+def test_a_damaged_point_whose_name_looks_like_a_comment_is_not_skipped(read):
+    text = "name,x,y,z\na,1,2,3\n#5,{},5,6\n"
+    assert np.isnan(read(text.format("")).pos[1, 0])
+    with pytest.raises(DataError, match="line 3"):
+        read(text.format("ca. 4"))
+
+
 def test_a_point_that_is_commented_out_stays_out(read):
     assert read(CLEAN + "#4,5,6,2\n").pos.tolist() == POS
 

@@ -77,9 +77,13 @@ def _marked_row(layout: Layout, columns: Sequence[str] | None) -> str:
     gap = r"\s" if blank else re.escape(layout.delimiter).replace("\\\t", r"\t")
     number = rf'"?[-+]?[\d.{"," * (gap != ",")}]+([eE][-+]?\d+)?"?'
     other = rf'(("[^"]*")+|[^{gap}"]{"+" if blank else "*"})'
-    cells = (number if name in axes else other for name in given)
-    row = (r"\s+" if blank else f" *{gap} *").join(cells)
-    return rf"{ERROR_ROW}|^ *{row}{gap}?\s*$"
+    first = rf"({COMMENT})[^{gap}]{'+' if blank else '*'}"
+    between = r"\s+" if blank else f" *{gap} *"
+    # One coordinate is enough, so that a damaged row is reported.
+    rows = (
+        between.join([first, *(number if n == axis else other for n in given[1:])]) for axis in axes
+    )
+    return rf"{ERROR_ROW}|^ *({'|'.join(rows)}){gap}?\s*$"
 
 
 def _detect(lines: list[str], is_row: Callable[[str], object]) -> Layout:

@@ -52,7 +52,7 @@ def read_rows(
             if not _is_number(table.column(i)):
                 _refuse_text(table.column(i).to_pylist(), decimal, where)
         if rounded := _rounded(table, free):
-            cells = read_cells(body, width, delimiter, skip=skip, keep=keep)
+            cells = read_cells(body, width, delimiter, len(table), skip=skip, keep=keep)
             for i in rounded:
                 given = cells[i].filter(table.column(i).is_valid())
                 if pc.all(pc.match_substring_regex(given, r"^[-+]?\d+$")).as_py():
@@ -63,14 +63,16 @@ def read_rows(
 
 
 def read_cells(
-    body: bytes | memoryview, width: int, delimiter: str, *, skip: str, keep: str
+    body: bytes | memoryview, width: int, delimiter: str, count: int, *, skip: str, keep: str
 ) -> list[pa.ChunkedArray]:
-    """The columns of rows that `read_rows` accepts, as they were typed."""
-    lines, _ = _tidy(body, delimiter, skip, keep)
-    table = _parse(_joined(lines), width, delimiter, ".", list(map(str, range(width))))
+    """The columns of the `count` rows that `read_rows` finds, as they were typed."""
+    text = list(map(str, range(width)))
+    table = _parse(body, width, delimiter, ".", text)
+    if table is None or len(table) != count:
+        table = _parse(_joined(_tidy(body, delimiter, skip, keep)[0]), width, delimiter, ".", text)
     if table is None:
         raise DataError("its rows differ in length")
-    return table.columns
+    return [pc.utf8_trim_whitespace(column) for column in table.columns]
 
 
 def read_typed_rows(body: bytes, types: list[tuple[str, np.dtype]], line: int) -> list[np.ndarray]:

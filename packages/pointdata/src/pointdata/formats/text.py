@@ -103,7 +103,7 @@ def _as_spelt(source: Source, columns: Columns) -> dict[str, Any]:
         data = to_utf8(source.path.read_bytes())
         rows = memoryview(data)[_start(data, layout) :], layout.width, layout.delimiter
         values = read_rows(*rows, layout.decimal, numeric=[], **_filters(layout))
-        cells = read_cells(*rows, **_filters(layout))
+        cells = read_cells(*rows, count, **_filters(layout))
     except (OSError, DataError):  # it has been moved or changed since
         return {}
     empty = "nan" if layout.delimiter == " " else ""
