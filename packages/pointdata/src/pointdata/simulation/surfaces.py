@@ -37,5 +37,5 @@ class Maker:
         kinds = np.full(len(pos), kind, np.uint8)
         return Surfaces(pos.astype(np.float32), kinds, reflectance.astype(np.float32))
 
-    def thinned(self, pos: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+    def thinned(self, pos: np.ndarray, share: float) -> np.ndarray:
         return pos[self.rng.random(len(pos)) < share]

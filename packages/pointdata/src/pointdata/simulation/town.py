@@ -107,7 +107,8 @@ class Town(Maker):
 
     def _plot(self, plot: Box) -> None:
         uniform, size, use = self.uniform, plot[1] - plot[0], self.uniform()
-        if use < 0.08:
+        car_park = use < 0.08
+        if car_park:
             for y in np.arange(plot[0, 1] + 3, plot[1, 1] - 2, uniform(7, 11)):
                 self._park(plot[0, 0] + 1.5, plot[1, 0] - 1.5, y, across=True)
         elif use < 0.28:
@@ -123,8 +124,8 @@ class Town(Maker):
         self._boundary(plot[0], _ACROSS, size[1])
         for _ in self._scattered(plot, 1):
             self._put(self._furniture.clutter, self._spot(plot, beside=0.6), self._heading())
-        self._plant(plot, self._lushness * (0.25 if use < 0.08 else uniform(0.4, 1.6)))
-        if use >= 0.08:
+        self._plant(plot, self._lushness * (0.25 if car_park else uniform(0.4, 1.6)))
+        if not car_park:
             self._gardens.append(plot)
 
     def _plant(self, plot: Box, lushness: float) -> None:

@@ -62,16 +62,15 @@ class Scans(Dataset):
     def __init__(self, root: Path, options: DataOptions, seed: int = 0) -> None:
         self.root, self._rules = root, Rules.parse(options)
         wanted = choices.named_inputs(options) or inputs.USUAL
-        files = {
-            name: TrainingFile(path, options, wanted) for name, path in _named_files(root).items()
-        }
+        paths = _named_files(root)
+        files = {name: TrainingFile(path, options, wanted) for name, path in paths.items()}
         surveys = {name: files[name].survey for name in _progress(files, "Reading")}
         unlabelled = {
             name: unlabelled_codes(str(files[name].path), found, self._rules.code_1)
             for name, found in surveys.items()
         }
         self.las_labels = all(found.las_labels for found in surveys.values() if found.label_field)
-        codes, names = self._classes(root, options, surveys, unlabelled)
+        codes, names = self._classes(paths, options, surveys, unlabelled)
         files = {
             name: file
             for name, file in files.items()
@@ -195,16 +194,16 @@ class Scans(Dataset):
 
     def _classes(
         self,
-        root: Path,
+        paths: dict[str, Path],
         options: DataOptions,
         surveys: dict[str, Survey],
         unlabelled: dict[str, tuple[int, ...]],
     ) -> tuple[tuple[int, ...], tuple[str, ...]]:
         """The classes' codes and names. Every code's role is logged first."""
-        rules = self._rules
+        root, rules = self.root, self._rules
         fields = sorted({found.label_field for found in surveys.values() if found.label_field})
         if not fields:
-            first = next(iter(_named_files(root).values()))
+            first = next(iter(paths.values()))
             raise DataError(
                 f"No file in {root} has {options.label_field or 'a label field'}; {first.name} has "
                 f"the fields {listed(Scan(first, options.columns).fields)}. Name the one with the "
