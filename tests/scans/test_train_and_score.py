@@ -86,6 +86,25 @@ def test_headerless_columns_are_labels_only_if_they_hold_the_runs_codes(train, s
     out = pointdata.read(run.predict_file("b.txt", "c.txt"))
     assert np.array_equal(out.fields["column4"], column)
     assert np.array_equal(out.labels(), run.predict(cloud.pos))
+    again = pointdata.read(run.predict_file("a.txt", "d.txt"))
+    assert list(again.fields) == ["label", "original_column4"]
+    assert np.array_equal(again.fields["original_column4"], cloud.labels())
+
+
+def test_a_runs_columns_serve_only_the_header_that_they_named(train, scene):
+    cloud = scene(side=14)
+    rows = np.column_stack([cloud.pos[:, [1, 0, 2]], cloud.labels()])
+
+    def save(path, header):
+        np.savetxt(path, rows, "%g", ",", header=header, comments="")
+        return path
+
+    run = train(save("a.csv", "Hoch,Rechts,Kote,Art"), "run", columns="y,x,z,label")
+    expected = run.predict(pointdata.read("a.csv", columns="y,x,z,label"))
+    assert np.array_equal(run.predict(save("b.csv", "HOCH,RECHTS,KOTE,ART")), expected)
+    with pytest.raises(pointdata.DataError, match=r"no training file had its header.*--columns"):
+        run.predict(save("c.csv", "Rechts,Hoch,Kote,Art"))
+    assert np.array_equal(run.predict("c.csv", columns="y,x,z,label"), expected)
 
 
 def test_a_files_own_header_comes_before_the_columns_of_a_run_or_a_folder(train, scene):

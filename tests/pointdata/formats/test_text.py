@@ -207,3 +207,82 @@ def test_a_source_that_has_changed_does_not_change_the_output(read, tmp_path, la
 def test_the_point_count_keeps_its_place(read, tmp_path, head):
     pointdata.write(tmp_path / "b.txt", read(head + BODY))
     assert (tmp_path / "b.txt").read_text() == head + BODY
+
+
+@pytest.mark.parametrize("gap", ",;\t ")
+@pytest.mark.parametrize("place", [0, 2, 3])
+@pytest.mark.parametrize("notes", [("a", '"big', "b", "c"), ("a", '"', '"', "c"), (*"a", '"b')])
+def test_a_stray_quote_is_refused_and_swallows_no_point(read, gap, place, notes):
+    rows = [[*"xyz"], *([*"123"] for _ in notes)]
+    for row, note in zip(rows, ("note", *notes), strict=True):
+        row.insert(place, note)
+    with pytest.raises(DataError, match="line 3 opens a quote"):
+        read("\n".join(map(gap.join, rows)))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.text('ab#",;\n', max_size=8), min_size=1, max_size=4), st.sampled_from(",;"))
+def test_any_quoted_cell_agrees_with_the_csv_module(tmp_path_factory, cells, gap):
+    path = tmp_path_factory.mktemp("text") / "a.csv"
+    rows = [["x", "y", "z", "note"], *(["1", "2", "3", cell] for cell in ["word", *cells])]
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=gap).writerows(rows)
+    pointdata.write(path, pointdata.read(path))
+    with path.open(newline="") as file:
+        assert list(csv.reader(file, delimiter=gap)) == rows
+
+
+def test_cells_of_several_lines_in_a_long_file_keep_rows_and_line_numbers(read):
+    text = "x,y,z,note\n" + '1,2,3,"oak\n\n# old"\n4,5,6,6" pipe\n' * 40_000
+    assert read(text).fields["note"].tolist() == ["oak\n\n# old", '6" pipe'] * 40_000
+    with pytest.raises(DataError, match="line 160002 has 2 values"):
+        read(text + "1,2\n")
+
+
+@pytest.mark.parametrize(("ids", "mark"), [(range(1, 7), ""), ((9, 4, 102, 7, 55, 3), ".5")])
+def test_point_numbers_are_not_taken_for_x(read, tmp_path, ids, mark):
+    text = "".join(f"{name},5000024{mark},500524{mark},100\n" for name in ids)
+    with pytest.raises(DataError, match=r"point numbers.*--columns"):
+        read(text)
+    assert read(text, columns="id,y,x,z").fields["id"].tolist() == list(ids)
+    pointdata.write(tmp_path / "b.txt", meant := read(text, columns="x,y,z,column4"))
+    assert np.array_equal(pointdata.read(tmp_path / "b.txt").pos, meant.pos)
+
+
+def test_a_data_frames_column_numbers_are_no_point(read, tmp_path):
+    assert read("0,1,2\n4.5,5,6\n").pos.tolist() == [[4.5, 5, 6]]
+    assert len(read("0,1,2\n4,5,6\n")) == len(read("x,y,z\n0,1,2\n4.5,5,6\n")) == 2
+    pointdata.write(tmp_path / "b.xyz", pointdata.PointCloud(np.array([[0, 1, 2], [4.5, 5, 6]])))
+    assert len(pointdata.read(tmp_path / "b.xyz")) == 2
+
+
+def test_a_row_of_totals_is_no_point(read):
+    with pytest.raises(DataError, match="last row, 'Total'"):
+        read("id,x,y,z\n1,1,2,3\n2,1,2,3\nTotal,2,4,6\n")
+
+
+def test_cells_keep_their_spelling_under_another_suffix(read, tmp_path):
+    cloud = read("id;x;y;z;w\n1,10;1;2;3;\n007;4,5;5;6;1\n", "a.csv")
+    for name, rows in (
+        ("b.tsv", ["1.10\t1\t2\t3\t", "007\t4.5\t5\t6\t1"]),
+        ("b.txt", ["1.10 1 2 3 nan", "007 4.5 5 6 1"]),
+    ):
+        pointdata.write(tmp_path / name, cloud)
+        assert (tmp_path / name).read_text().splitlines()[1:] == rows
+
+
+@pytest.mark.parametrize("code", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_spreadsheets_text_keeps_an_encoding_that_it_reads(read, tmp_path, code):
+    text = 'x,y,z,note\n1,2,3,"Bäume"\n'
+    pointdata.write(tmp_path / "b.csv", read(text.encode(code), "a.csv"))
+    expected = text.encode("utf-8" if code == "utf-8" else "utf-8-sig")
+    assert (tmp_path / "b.csv").read_bytes() == expected
+
+
+@pytest.mark.parametrize(
+    "row", ["500,524.15;5,000,024.24;100.03\n", "1.25m 2.5m 30.5m\n", "\0" * 9]
+)
+def test_damaged_points_are_not_passed_over_as_notes(tmp_path, row):
+    (tmp_path / "a.txt").write_text(row * 30)
+    (tmp_path / "b.txt").write_text("Flown on 3 May 2024\n2024-05-03 12:00:00 done\n")
+    assert pointdata.list_files(tmp_path) == [tmp_path / "a.txt"]

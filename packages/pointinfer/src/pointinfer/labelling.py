@@ -16,7 +16,7 @@ from pointdata.datasets.scans import inputs
 from pointdata.datasets.scans.codes import Rules, unlabelled_codes
 from pointdata.datasets.scans.scan import Scan, finite_rows, unlabelled_columns
 from pointdata.datasets.scans.survey import Survey, survey
-from pointdata.formats.names import label_candidates
+from pointdata.formats.names import axes, label_candidates, listed, plain
 from pointinfer.errors import RunError, unknown_name
 from pointinfer.execution import batch_limit
 from pointinfer.options import ReadOptions
@@ -71,14 +71,25 @@ class Labeller:
         return tuple(groups[name] for name in self.schema.feature_names if name in groups)
 
     def scan(self, points: Path | PointCloud) -> Scan:
-        """The run's own columns serve headerless files, with the labels' column or without."""
+        """The run's own columns serve files that have no header or that of a training file, with
+        the labels' column or without."""
         columns = self._trained.columns
         if self.reading.columns or not columns:
             return Scan(points, self.reading.columns)
         try:
-            return Scan(points, columns)
+            scan = Scan(points, columns)
         except DataError:
-            return Scan(points, unlabelled_columns(columns, self._trained.label_field))
+            scan = Scan(points, unlabelled_columns(columns, self._trained.label_field))
+        if isinstance(points, Path) and scan.header and not axes(scan.header):
+            meant, trained = columns.replace(",", " ").split(), self.run.spec.data.provenance
+            found = set(zip(map(plain, scan.header), scan.source.columns, strict=False))
+            headers = (map(plain, sample.get("header") or ()) for sample in trained.values())
+            if not any(found <= set(zip(header, meant, strict=False)) for header in headers):
+                raise DataError(
+                    f"{scan.name}: no training file had its header, {listed(scan.header)}; name "
+                    f"its columns in order with --columns (in training: {columns})"
+                )
+        return scan
 
     def open(self, points: Path | PointCloud, *, labels: bool = False) -> Opened:
         """Survey a scan, with its `labels` if they are needed. Refuses one that does not fit."""

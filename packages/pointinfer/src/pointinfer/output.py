@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 import pointdata
 from pointdata import DataError, PointCloud
+from pointdata.datasets.scans.scan import UNNAMED
 from pointdata.formats.folders import label_paths
 from pointdata.formats.names import plain
 from pointdata.formats.registry import blame, format_of, is_las
@@ -124,7 +125,8 @@ class _Layout:
         self._codes, self._source = labeller.codes, opened.label_field
         scan, found = opened.scan, opened.survey
         named = labeller.label_name
-        self._field = named if named and not scan.has(named) else self._source or "label"
+        own = None if UNNAMED.fullmatch(self._source or "") else self._source
+        self._field = named if named and not scan.has(named) else own or "label"
         others = [name for name in scan.fields if name != self._source]
         # LAS's classification takes the labels, unless it is in use or a new field is asked for.
         asked = labeller.reading.label_field and self._source is None
@@ -164,11 +166,11 @@ class _Layout:
         dtype = fields[self._source].dtype if self._source else np.dtype(np.uint8)
         if dtype.kind not in "iuf" or (np.array(extremes).astype(dtype) != extremes).any():
             dtype = np.dtype(np.int32)
+        fields[self._field] = (codes if self._signed else codes.clip(0)).astype(dtype)
         if self._earlier is not None and self._source is not None:
-            fields[self._earlier] = fields[self._source]
+            fields[self._earlier] = part.chunk.fields[self._source]
             if self._source != self._field:
                 del fields[self._source]
-        fields[self._field] = (codes if self._signed else codes.clip(0)).astype(dtype)
         if self._confidence is not None:
             fields[self._confidence] = confidence.astype(np.float32)
         return replace(part.chunk, fields=fields)

@@ -32,6 +32,7 @@ class Layout:
     notes: list[str] = field(default_factory=list)
     marked_row: str = ERROR_ROW  # matches the rows that start as a comment does
     points: int = 0  # once they are read
+    marked_encoding: bool = False  # whether the file is anything but plain UTF-8
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -76,7 +77,7 @@ def _marked_row(layout: Layout, columns: Sequence[str] | None) -> str:
     blank = layout.delimiter == " "
     gap = r"\s" if blank else re.escape(layout.delimiter).replace("\\\t", r"\t")
     number = rf'"?[-+]?[\d.{"," * (gap != ",")}]+([eE][-+]?\d+)?"?'
-    other = rf'(("[^"]*")+|[^{gap}"]{"+" if blank else "*"})'
+    other = rf'(("[^"]*")+|[^{gap}]{"+" if blank else "*"})'
     first = rf"({COMMENT})[^{gap}]{'+' if blank else '*'}"
     between = r"\s+" if blank else f" *{gap} *"
     # One coordinate is enough, so that a damaged row is reported.
@@ -101,6 +102,8 @@ def _detect(lines: list[str], is_row: Callable[[str], object]) -> Layout:
                 layout, best = Layout(delimiter, width=width), numbers
     rows = (i for i, line in content.items() if _starts_rows(line, layout))
     layout.first_row = next(rows, len(lines))
+    if not layout.first_row and _numbers_its_columns(lines, layout):
+        layout.first_row = 1
     _read_preamble([line.strip("\r") for line in lines[: layout.first_row]], layout)
     if not layout.width:
         if layout.first_row < len(lines) or (layout.header is None and layout.count is None):
@@ -110,6 +113,13 @@ def _detect(lines: list[str], is_row: Callable[[str], object]) -> Layout:
     numerals = "".join(cell for cell in cells if names.NUMBER.fullmatch(cell))
     layout.decimal = "," if numerals.count(",") > numerals.count(".") else "."
     return layout
+
+
+def _numbers_its_columns(lines: list[str], layout: Layout) -> bool:
+    """Whether the first line is a data frame's 0,1,2 rather than one more row of whole numbers."""
+    first, *rows = [split(line, layout.delimiter) for line in lines[:10]] or [[]]
+    fractions = any(re.search("[.,]", cell) for row in rows for cell in row[:3])
+    return fractions and first == list(map(str, range(layout.width)))
 
 
 def _starts_rows(line: str, layout: Layout) -> bool:

@@ -7,7 +7,7 @@ from pointdata.errors import DataError
 
 NUMBER = re.compile(r"[+-]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.I)
 
-_HEIGHTS = "z elevation elev height altitude alt h"
+_HEIGHTS = "z elevation elev height altitude alt h ht rl reducedlevel"
 _AXES = [
     ("x", "y", _HEIGHTS),
     ("easting east e", "northing north n", _HEIGHTS),

@@ -12,7 +12,7 @@ from pyarrow import csv
 from pointdata.cloud import Columns
 from pointdata.errors import DataError
 from pointdata.formats import names
-from pointdata.formats.layout import COMMENT, ERROR_ROW, SPREADSHEET_ERRORS
+from pointdata.formats.layout import COMMENT, ERROR_ROW, SPREADSHEET_ERRORS, count_numbers
 from pointdata.formats.table import cast, same
 
 _EMPTY = ["", "NA", "N/A", "n/a", "NULL", "null", "None", "-nan(ind)", *SPREADSHEET_ERRORS]
@@ -40,12 +40,12 @@ def read_rows(
     table = _parse(body, width, delimiter, decimal)
     free = [i for i in range(width) if i not in numeric]
     if table is None or not all(map(_is_number, table.columns)) or _rounded(table, free):
-        lines, numbers = _tidy(body, delimiter, skip, keep)
+        lines, numbers = _tidy(body, delimiter, skip, keep, line)
         if not len(lines):
             return [np.empty(0) for _ in range(width)]
 
         def where(row: int) -> str:
-            return f"line {numbers[row] + line}"
+            return f"line {numbers[row]}"
 
         table = _parse_lines(lines, width, delimiter, decimal, where)
         for i in numeric:
@@ -133,7 +133,11 @@ def _parse(
         return csv.read_csv(
             pa.BufferReader(body),
             csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=not on_invalid),
-            csv.ParseOptions(delimiter=delimiter, invalid_row_handler=on_invalid),
+            csv.ParseOptions(
+                delimiter=delimiter,
+                invalid_row_handler=on_invalid,
+                newlines_in_values=bool(text or on_invalid),
+            ),
             csv.ConvertOptions(
                 null_values=_EMPTY,
                 decimal_point=decimal,
@@ -145,15 +149,18 @@ def _parse(
 
 
 def _tidy(
-    body: bytes | memoryview, delimiter: str, skip: str, keep: str
+    body: bytes | memoryview, delimiter: str, skip: str, keep: str, line: int = 1
 ) -> tuple[pa.Array, np.ndarray]:
-    """The lines that hold data, without padding, and their numbers from 0."""
+    """The rows that hold data, without padding, and the numbers of their first lines."""
     text = pa.array([str(body, "utf-8", "replace")], pa.large_string())
     lines = pc.utf8_trim(pc.split_pattern(text, "\n").flatten(), " \r\x1a\xa0")
     unwanted = rf'^\s*({COMMENT}|[\s,;|"]*$)' + (f"|{skip}" if skip else "")
     wanted = pc.invert(pc.match_substring_regex(lines, unwanted))
-    wanted = pc.or_(wanted, pc.match_substring_regex(lines, keep))
-    lines = lines.filter(wanted)
+    wanted = _mask(pc.or_(wanted, pc.match_substring_regex(lines, keep)))
+    starts = _row_starts(lines, wanted, delimiter, line)
+    if len(starts) < len(lines):
+        lines = _grouped(lines, starts)
+    lines = lines.filter(wanted[starts])
     if delimiter != " ":
         padded = rf'("[^"]*")|[ \xa0]*({re.escape(delimiter)})[ \xa0]*'
         if pc.any(pc.match_substring_regex(lines, r"[ \xa0]")).as_py():
@@ -164,13 +171,45 @@ def _tidy(
     else:
         cells = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines))
         lines = pc.binary_join(cells, pa.scalar(" ", lines.type))
-    return lines, np.flatnonzero(wanted.to_numpy(zero_copy_only=False))
+    return lines, starts[wanted[starts]] + line
+
+
+def _row_starts(lines: pa.Array, wanted: np.ndarray, delimiter: str, line: int) -> np.ndarray:
+    """The lines that do not continue a quoted cell. Refuses a quote that swallows points."""
+    starts, quotes = np.ones(len(lines), bool), pc.count_substring(lines, '"').to_numpy()
+    if not quotes.any():
+        return np.flatnonzero(starts)
+    gap = r"\s" if delimiter == " " else rf"\x{ord(delimiter):02x}"
+    quoted = r' *"(?:[^"]|"")*'
+    cell = rf'{quoted}"(?:[^"{gap}][^{gap}]*)?| *(?:[^" {gap}][^{gap}]*)?'
+    opens = _mask(pc.match_substring_regex(lines, rf"^(?:(?:{cell})[{gap}])*{quoted}$"))
+    closing = np.flatnonzero(quotes % 2)
+    for first in np.flatnonzero(opens & wanted):
+        if not starts[first]:
+            continue
+        if len(later := closing[np.searchsorted(closing, first, "right") :]):
+            head, *middle, tail = lines[first : later[0] + 1].to_pylist()
+            inside = "\n".join([head.rpartition('"')[2], *middle, tail.partition('"')[0]])
+            if count_numbers([part.strip() for part in re.split(rf"[{gap}\n]", inside)]) < 3:
+                starts[first + 1 : later[0] + 1] = False
+                continue
+        raise DataError(f'line {first + line} opens a quote (") that its row never closes')
+    return np.flatnonzero(starts)
+
+
+def _mask(values: pa.Array) -> np.ndarray:
+    return values.to_numpy(zero_copy_only=False)
+
+
+def _grouped(lines: pa.Array, starts: np.ndarray) -> pa.Array:
+    """The lines from each of `starts` to the next, as one text."""
+    groups = pa.LargeListArray.from_arrays(np.append(starts, len(lines)), lines)
+    return pc.binary_join(groups, pa.scalar("\n", lines.type))
 
 
 def _joined(lines: pa.Array) -> bytes:
-    ends = pa.array([0, len(lines)], pa.int64())
-    joined = pc.binary_join(pa.LargeListArray.from_arrays(ends, lines), pa.scalar("\n", lines.type))
-    return joined[0].as_buffer().to_pybytes() + b"\n" * bool(len(lines))
+    whole = _grouped(lines, np.zeros(1, np.int64))[0]
+    return whole.as_buffer().to_pybytes() + b"\n" * bool(len(lines))
 
 
 def _parse_lines(
@@ -187,7 +226,7 @@ def _parse_lines(
         text = [name for name in table.column_names if not _is_number(table[name])]
         return _parse(body, width, delimiter, decimal, text) if text else table
     if not invalid:
-        raise DataError("a line is too long to be a point, or a quote is never closed")
+        raise DataError("a line is too long to be a point")
     row = invalid[0]
     raise DataError(
         f"{where(row.number - 1)} has {row.actual_columns} values, not {width}, so the file is "

@@ -1,5 +1,6 @@
 """XYZ, TXT, PTS and CSV."""
 
+import codecs
 import csv
 import io
 import re
@@ -17,8 +18,11 @@ from pointdata.formats.layout import COMMENT, COUNT, Layout, detect, is_comment,
 from pointdata.formats.registry import Output, require_count
 
 _HEAD = 1 << 18
+_ADVICE = "name the columns in order (columns=, --columns)"
 _SWAP = str.maketrans(".,", ",.")
 _FORMULA = ("=", "+", "-", "@")  # a spreadsheet runs text that starts so, unless ' precedes it
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.I)
+_TELLING_ROWS = (5, 1000)  # the fewest that can show a column of point numbers, and the most needed
 
 
 def _head(data: bytes) -> list[str]:
@@ -31,8 +35,15 @@ def is_prose(path: Path) -> bool:
     with path.open("rb") as file:
         lines = to_utf8(file.read(_HEAD // 16)).decode("utf-8", "replace").splitlines()
     lines = [line for line in lines if line.strip() and not is_comment(line)][-20:]
-    points = [is_point(line) and "=" not in line for line in lines]
+    points = list(map(_may_be_point, lines))
     return bool(lines) and 2 * sum(points) < len(lines) and not points[-1]
+
+
+def _may_be_point(line: str) -> bool:
+    """True for a damaged row too, or one whose numbers have units or thousands separators."""
+    numerals = len(re.findall(r"(?:^|[\s,;|])[-+]?\d", line)) >= 3
+    numerals = numerals and 2 * sum(map(str.isalpha, line)) < sum(map(str.isdigit, line))
+    return "\0" in line or ((numerals or is_point(line)) and "=" not in line)
 
 
 def names_its_axes(path: Path) -> bool:
@@ -44,17 +55,17 @@ def names_its_axes(path: Path) -> bool:
 def read(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     from pointdata.formats.rows import read_rows
 
-    data = to_utf8(path.read_bytes())
+    data = path.read_bytes()
+    marked = not data.isascii() and data.decode("utf-8-sig", "ignore").encode() != data
+    data = to_utf8(data)
     layout = detect(_head(data), columns)
+    layout.marked_encoding = marked
     start = _start(data, layout)
     if layout.delimiter != "," and data.find(b".", start) < 0 <= data.find(b",", start):
         layout.decimal = ","
     given = list(columns) if columns else layout.header
     if given and not names.axes(given):
-        raise DataError(
-            f"no x, y and z among the columns {names.listed(given)}; name the columns in order "
-            "(columns=, --columns)"
-        )
+        raise DataError(f"no x, y and z among the columns {names.listed(given)}; {_ADVICE}")
     axes = [given.index(axis) for axis in names.axes(given)] if given else [0, 1, 2]
     values = read_rows(
         memoryview(data)[start:],
@@ -69,9 +80,27 @@ def read(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     if layout.count is not None and layout.count != layout.points:
         scans = re.findall(rb"\n *(\d+)[ \r]*(?=\n)", data[start:])  # each scan has its count
         require_count(layout.count + sum(map(int, scans)), layout.points)
+    if not given and _starts_with_point_numbers(values):
+        raise DataError(
+            f"it has no header, and its first column looks like point numbers, not x; {_ADVICE}, "
+            "as in id,x,y,z or, for northings first, id,y,x,z"
+        )
+    if (first := values[0]).dtype.kind == "U" and _SUMMARY.fullmatch(first[-1]):
+        raise DataError(f"its last row, {str(first[-1])!r}, sums up the others: delete that row")
     found = _name(values, given, path)
     found = {_unescape(k): _map_text(_unescape, v) for k, v in found.items()}
     return table.from_columns(found, path, "text", header=layout)
+
+
+def _starts_with_point_numbers(values: list[np.ndarray]) -> bool:
+    """Whether three columns of numbers follow one of distinct whole numbers, which either count
+    up in ones or stand before fractions."""
+    head = [column[: _TELLING_ROWS[1]] for column in values[:4]]
+    if len(head) < 4 or len(head[0]) < _TELLING_ROWS[0] or "U" in [c.dtype.kind for c in head]:
+        return False
+    whole = [np.array_equal(column, column.round()) for column in head]
+    distinct = whole[0] and len(np.unique(head[0])) == len(head[0])
+    return distinct and (not any(whole[1:3]) or np.array_equal(head[0][:-1] + 1, head[0][1:]))
 
 
 def _start(data: bytes, layout: Layout) -> int:
@@ -89,7 +118,7 @@ def _filters(layout: Layout) -> dict[str, Any]:
     return {"skip": "|".join(skip), "keep": layout.marked_row}
 
 
-def _as_spelt(source: Source, columns: Columns) -> dict[str, Any]:
+def _as_spelt(source: Source, columns: Columns, delimiter: str) -> dict[str, Any]:
     """The source file's own cells, with decimal points, for the columns of numbers that still
     equal them. A number alone cannot tell 007 from 7, or an empty cell from nan."""
     import pyarrow.compute as pc
@@ -106,7 +135,7 @@ def _as_spelt(source: Source, columns: Columns) -> dict[str, Any]:
         cells = read_cells(*rows, count, **_filters(layout))
     except (OSError, DataError):  # it has been moved or changed since
         return {}
-    empty = "nan" if layout.delimiter == " " else ""
+    empty = "nan" if delimiter == " " else ""
     return {
         name: pc.if_else(pc.equal(text, ""), empty, pc.replace_substring(text, ",", "."))
         for name, numbers, text in zip(source.columns, values, cells, strict=False)
@@ -128,7 +157,7 @@ def _name(values: list[np.ndarray], given: list[str] | None, path: Path) -> Colu
         if len(given) != len(values):
             raise DataError(
                 f"{len(given)} columns are named ({names.listed(given)}), but the rows have "
-                f"{len(values)} values"
+                f"{len(values)} values; {_ADVICE}"
             )
         given = [name or f"column{i + 1}" for i, name in enumerate(given)]
     return table.name_columns(values, given, pts=path.suffix.lower() == ".pts")
@@ -151,6 +180,17 @@ def _map_text(function: Callable[[str], str], values: np.ndarray) -> np.ndarray:
     return np.array([function(str(text)) for text in distinct], str)[inverse]
 
 
+def _needs_header(columns: Columns, suffix: str) -> bool:
+    """Whether the rows alone would not read back as these columns."""
+    values = list(columns.values())
+    return (
+        not len(values[0])
+        or list(table.name_columns(values, pts=suffix == ".pts")) != list(columns)
+        or all(column[0] == i for i, column in enumerate(values))
+        or _starts_with_point_numbers(values)
+    )
+
+
 def write(path: Path, cloud: PointCloud, output: Output) -> None:
     from pointdata.formats.rows import write_rows
 
@@ -158,12 +198,9 @@ def write(path: Path, cloud: PointCloud, output: Output) -> None:
     kept = source.format == "text" and source.path and source.path.suffix.lower() == suffix
     layout = source.header if kept else Layout({".csv": ",", ".tsv": "\t"}.get(suffix, " "))
     columns = table.flatten(table.to_columns(cloud), output, "biufU")
-    spelt = _as_spelt(source, columns) if kept else {}
+    spelt = _as_spelt(source, columns, layout.delimiter) if source.format == "text" else {}
     if layout.delimiter == " ":
         columns = table.one_word(columns)
-    texts = [values for values in columns.values() if values.dtype.kind == "U"]
-    if any((np.strings.find(values, "\n") >= 0).any() for values in texts):
-        raise DataError("a text field holds a line break")
     columns = {_escape(k): _map_text(_escape, v) for k, v in columns.items()}
     head = io.StringIO()
     head.writelines(f"{'' if is_comment(note) else '# '}{note}\n" for note in layout.notes)
@@ -171,18 +208,14 @@ def write(path: Path, cloud: PointCloud, output: Output) -> None:
     count_last = layout.count_last and layout.header is not None
     head.write("" if count_last else count)
     spreadsheet = suffix in (".csv", ".tsv")
-    guessed = table.name_columns(list(columns.values()), pts=suffix == ".pts")
-    if (
-        layout.header
-        or (spreadsheet and not kept)
-        or list(guessed) != list(columns)
-        or not len(cloud)
-    ):
+    if layout.header or (spreadsheet and not kept) or _needs_header(columns, suffix):
         mark = re.match(rf"(({COMMENT}) ?)?", layout.header_line)
         head.write(mark[0] if mark and (layout.header or spreadsheet) else "# ")
         csv.writer(head, delimiter=layout.delimiter, lineterminator="\n").writerow(columns)
     head.write(count if count_last else "")
     with path.open("wb") as file:
+        if spreadsheet and source.format == "text" and source.header.marked_encoding:
+            file.write(codecs.BOM_UTF8)  # without it, Excel takes UTF-8 for Windows-1252
         file.write(head.getvalue().encode())
         if layout.decimal == "," and layout.delimiter != ",":
             # Points and commas swap throughout, and in text twice.

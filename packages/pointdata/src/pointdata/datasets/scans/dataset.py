@@ -105,9 +105,14 @@ class Scans(Dataset):
         return hashlib.sha256(ascii(sorted(self._digests.items())).encode()).hexdigest()
 
     def provenance(self) -> dict[str, Any]:
-        """For each sample: its file, its bounds in that file's coordinates, and a few points."""
+        """For each sample: its file and header, its bounds in that file, and a few points."""
         return {
-            name: {"file": part.file, "box": self._box(part), "landmarks": part.survey.landmarks}
+            name: {
+                "file": part.file,
+                "header": part.survey.header,
+                "box": self._box(part),
+                "landmarks": part.survey.landmarks,
+            }
             for name, part in self._parts.items()
         }
 

@@ -29,7 +29,7 @@ from pointdata.files import atomic_write, remove_leftovers
 from pointdata.formats.folders import companions
 from pointdata.formats.registry import blame
 
-_VERSION = 3  # raise it when what is stored changes
+_VERSION = 4  # raise it when what is stored changes
 
 
 @dataclass(frozen=True)

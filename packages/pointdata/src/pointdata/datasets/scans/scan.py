@@ -16,7 +16,7 @@ from pointdata.formats.reading import Reader
 from pointdata.formats.registry import is_text
 
 CHUNK = 1_000_000
-_UNNAMED = re.compile(r"column\d+")
+UNNAMED = re.compile(r"column\d+")
 _MAX_UNNAMED_CLASSES = 64
 _MAX_NAMED_NOTES = 5
 
@@ -46,7 +46,12 @@ class Scan:
 
     @property
     def has_unnamed_columns(self) -> bool:
-        return any(map(_UNNAMED.fullmatch, self.fields))
+        return any(map(UNNAMED.fullmatch, self.fields))
+
+    @property
+    def header(self) -> list[str] | None:
+        """The names above a text file's rows, as typed."""
+        return self.source.header.header if self.source.format == "text" else None
 
     def has(self, field: str) -> bool:
         """Whether a field has this name, in any spelling."""
@@ -61,7 +66,7 @@ class Scan:
             found = self.points.label_field(wanted)
         except DataError as error:
             raise DataError(f"{error} with --label-field") from error
-        if found is None and self.fields and _UNNAMED.fullmatch(self.fields[-1]) and len(self):
+        if found is None and self.fields and UNNAMED.fullmatch(self.fields[-1]) and len(self):
             values = next(self.chunks()).fields[self.fields[-1]]
             if values.dtype.kind in "iuf":
                 distinct = np.unique(values[np.isfinite(values)])

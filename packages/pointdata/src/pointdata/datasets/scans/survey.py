@@ -41,6 +41,7 @@ class Survey:
     high: list[float] = field(default_factory=lambda: [0.0] * 3)
     spacing: float = 0.0  # the usual distance between points, seen from above; 0 if unknown
     landmarks: list[list[float]] = field(default_factory=list)  # a few points, to know it again
+    header: list[str] | None = None  # of a text file
     crs: str | None = None
     units: list[float] | None = None  # metres per unit of x, y and z, where the scan says
     label_field: str | None = None
@@ -89,6 +90,7 @@ def survey(
     if crs and crs.geocentric:
         raise _geocentric(scan, f"its CRS is {crs.identity}")
     found = Survey(len(scan), crs=crs.identity if crs else None, label_field=label_field)
+    found.header = scan.header
     found.las_labels = scan.source.format == "las" and label_field == "classification"
     if unit:
         found.units = [unit] * 3
