@@ -286,3 +286,14 @@ def test_damaged_points_are_not_passed_over_as_notes(tmp_path, row):
     (tmp_path / "a.txt").write_text(row * 30)
     (tmp_path / "b.txt").write_text("Flown on 3 May 2024\n2024-05-03 12:00:00 done\n")
     assert pointdata.list_files(tmp_path) == [tmp_path / "a.txt"]
+
+
+def test_arrows_threads_hold_no_python_object_that_could_abort_an_exit(monkeypatch):
+    from pointdata.formats import rows
+
+    held, read_csv = [], rows.csv.read_csv
+    monkeypatch.setattr(rows.csv, "read_csv", lambda *a: held.append(a) or read_csv(*a))
+    body = bytearray(b"1 2 3\n")
+    assert np.ravel(rows.read_rows(body, 3)).tolist() == [1, 2, 3]
+    assert held
+    body.clear()  # a BufferError while anything still refers to its bytes

@@ -129,9 +129,12 @@ def _parse(
     text: list[str] | None = None,
     on_invalid: Callable[[Any], str] | None = None,
 ) -> pa.Table | None:
+    # Arrow's threads let go of the input late. If it were Python's, that could abort an exit.
+    owned = pa.allocate_buffer(len(body))
+    pa.FixedSizeBufferWriter(owned).write(body)
     try:
         return csv.read_csv(
-            pa.BufferReader(body),
+            pa.BufferReader(owned),
             csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=not on_invalid),
             csv.ParseOptions(
                 delimiter=delimiter,

@@ -21,7 +21,7 @@ _HEAD = 1 << 18
 _ADVICE = "name the columns in order (columns=, --columns)"
 _SWAP = str.maketrans(".,", ",.")
 _FORMULA = ("=", "+", "-", "@")  # a spreadsheet runs text that starts so, unless ' precedes it
-_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.I)
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|count|mean|average", re.I)
 _TELLING_ROWS = (5, 1000)  # the fewest that can show a column of point numbers, and the most needed
 
 
