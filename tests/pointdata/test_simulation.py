@@ -8,8 +8,8 @@ from pointdata.simulation.buildings import Buildings
 from pointdata.simulation.flight import fly
 from pointdata.simulation.forms import block, foliage, rectangle
 from pointdata.simulation.plants import Plants
-from pointdata.simulation.surfaces import BUILDING, GROUND, OTHER, Surfaces
-from pointdata.simulation.tile import CELLS_ACROSS, simulate_tile, surveyed_heights
+from pointdata.simulation.surfaces import BUILDING, GROUND, OTHER, VEGETATION, Surfaces
+from pointdata.simulation.tile import CELLS_ACROSS, simulate_tile, surveyed_heights, surveyed_kinds
 from pointdata.simulation.town import Town
 
 STEP = 0.04
@@ -61,6 +61,24 @@ def test_a_survey_takes_low_cover_for_ground_unless_it_sees_through(cover, porou
     heights = surveyed_heights(np.column_stack([xy, terrain + cover * plant]), terrain)
     assert heights[plant & (from_middle < 1.5)] == pytest.approx(found, abs=0.01)
     assert heights[from_middle > 4] == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("plants", "beside", "height", "true", "surveyed"),
+    [
+        (6, 0, 1, OTHER, VEGETATION),
+        (1, 0.3, 1, OTHER, VEGETATION),
+        (6, 0.7, 1, OTHER, OTHER),
+        (0.3, 0, 1, OTHER, OTHER),
+        (6, 0, 3, BUILDING, BUILDING),
+        (6, 0, 0.05, OTHER, GROUND),
+    ],
+)
+def test_a_survey_takes_small_things_in_foliage_for_it(plants, beside, height, true, surveyed):
+    cover = block(2, 2, plants, 0.1, base=None)
+    pos = np.vstack([cover, [1 + beside, 0, height]])
+    kind = np.array([VEGETATION] * len(cover) + [true])
+    assert surveyed_kinds(pos, kind, pos[:, 2], 0.5).tolist() == [*kind[:-1], surveyed]
 
 
 @pytest.mark.parametrize(("length", "kind"), [(3, OTHER), (4, BUILDING)])

@@ -4,7 +4,7 @@ import numpy as np
 
 from pointdata.cloud import PointCloud
 from pointdata.simulation.flight import Echoes, fly
-from pointdata.simulation.surfaces import BUILDING, GROUND, VEGETATION
+from pointdata.simulation.surfaces import BUILDING, GROUND, OTHER, VEGETATION
 from pointdata.simulation.town import Town
 
 CELLS_ACROSS = 315
@@ -15,6 +15,9 @@ Layers = tuple[tuple[int, float], ...]
 _GROUND_BAND = 0.13  # surveys call all that is lower ground
 _GROUND_PIXEL = 0.6
 _HIGHEST_GROUND = 0.3  # above the true terrain
+_LOWEST_FOLIAGE = 0.5
+_FOLIAGE_ECHOES = 3
+_FOLIAGE_REACH = (1.0, 4.0)  # in grid cells
 
 
 def simulate_tile(seed: int, grid: float, layers: Layers) -> PointCloud:
@@ -31,11 +34,11 @@ def simulate_tile(seed: int, grid: float, layers: Layers) -> PointCloud:
     height = surveyed_heights(echoes.pos, town.ground(echoes.pos[:, :2]))
     layer = np.searchsorted([start for _, start in layers], height)
     plants = np.array([0, *(code for code, _ in layers)])[layer]
-    codes = np.where(echoes.kind == VEGETATION, plants, echoes.kind)
-    codes[(height < _GROUND_BAND) & (codes != BUILDING)] = GROUND
     # Scanners differ in how far they make up for the light that a split pulse loses.
     gain = np.minimum(echoes.total, 3) ** rng.uniform(0, 0.5)
     contrast = rng.uniform(0.6, 0.85)
+    kind = surveyed_kinds(echoes.pos, echoes.kind, height, grid * rng.uniform(*_FOLIAGE_REACH))
+    codes = np.where(kind == VEGETATION, plants, kind)
     fields = {
         "classification": codes.astype(np.uint8),
         "intensity": (1100 * np.minimum(echoes.energy * gain, 1.8) ** contrast).astype(np.uint16),
@@ -43,6 +46,21 @@ def simulate_tile(seed: int, grid: float, layers: Layers) -> PointCloud:
         "number_of_returns": echoes.total.astype(np.uint8),
     }
     return PointCloud(echoes.pos.round(3), fields)
+
+
+def surveyed_kinds(
+    pos: np.ndarray, kind: np.ndarray, height: np.ndarray, reach: float
+) -> np.ndarray:
+    """(N,) the true `kind` as a survey classifies it. What is very low becomes ground, and small
+    things become vegetation where foliage is within `reach` in plan, as for a car under a tree."""
+    from scipy.spatial import KDTree
+
+    foliage = KDTree(pos[(kind == VEGETATION) & (height > _LOWEST_FOLIAGE), :2])
+    small, surveyed = np.flatnonzero(kind == OTHER), kind.copy()
+    distance, _ = foliage.query(pos[small, :2], [_FOLIAGE_ECHOES])
+    surveyed[small[distance[:, 0] < reach]] = VEGETATION
+    surveyed[(height < _GROUND_BAND) & (kind != BUILDING)] = GROUND
+    return surveyed
 
 
 def surveyed_heights(pos: np.ndarray, terrain: np.ndarray) -> np.ndarray:

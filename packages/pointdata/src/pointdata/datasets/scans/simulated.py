@@ -22,7 +22,7 @@ from pointdata.simulation.tile import CELLS_ACROSS, Layers, simulate_tile
 TILES = 200
 MAX_CROPS = 50  # more real data than this shows as many things as the simulation does
 
-_VERSION = 2  # part of the folder's name: raise it when the tiles change
+_VERSION = 3  # part of the folder's name: raise it when the tiles change
 _VEGETATION = (3, 4, 5)
 _GRIDS = (0.1, 0.3)  # finer scans are seldom airborne, and coarser ones show no small things
 _MAX_THREADS = 4
