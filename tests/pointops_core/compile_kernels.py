@@ -40,6 +40,7 @@ def call_everything(dtype, points, channels, k, padded):
     pos, x = torch.rand(1, points, 3, dtype=wide), torch.rand(1, points, channels).to(dtype)
     ops.farthest_point_sample(pos, k, lengths=lengths)
     ops.interpolation_weights(ops.knn(pos, pos, k, lengths=lengths))
+    ops.knn(x.repeat(1, 1, 9), x.repeat(1, 1, 9), k, lengths=lengths)
     index, affine = torch.zeros(1, points, k).long(), torch.rand(3, channels, dtype=wide)
     weights, center = (index.to(wide), x.to(wide)) if padded else (None, None)
     slot = operators.gather_max(x, index, center, True)[1]

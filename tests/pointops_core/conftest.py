@@ -31,6 +31,5 @@ def indexed(monkeypatch):
         monkeypatch.setattr("pointops_core.cuda.sampling.CHUNK", 16)
         monkeypatch.setattr("pointops_core.cuda.sampling.MAX_TILES", 8)
         monkeypatch.setattr("pointops_core.cuda.selection.MAX_POINTS", 0)
-        monkeypatch.setattr("pointops_core.cuda.search.SCAN_ALL", 0)
-        monkeypatch.setattr("pointops_core.cuda.search.TILE", 16)
-        monkeypatch.setattr("pointops_core.cuda.search.MAX_BOXES", 4)
+        monkeypatch.setattr("pointops_core.cuda.tree.LEAF", 4)
+        monkeypatch.setattr("pointops_core.cuda.tree.MAX_SLOTS", 4)

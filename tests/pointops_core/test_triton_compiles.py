@@ -20,4 +20,4 @@ def test_every_kernel_compiles(architecture):
     text = "".join(source.read_text("utf-8") for source in sources)
     launched = set(re.findall(r"(?:launch|_run|_finish)\(\s*(_\w+),", text))
     assert {line.split()[0] for line in result.stdout.splitlines()} == launched
-    assert len(launched) == 19
+    assert len(launched) == 20

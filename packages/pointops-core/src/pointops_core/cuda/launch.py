@@ -14,8 +14,11 @@ from .. import layout
 Value: TypeAlias = tl.tensor
 NO_POINT = tl.constexpr(layout.NO_POINT)
 INF = tl.constexpr(float("inf"))
+_LARGEST_FLOAT = tl.constexpr(torch.finfo(torch.float32).max)
+_LARGEST_DOUBLE = tl.constexpr(torch.finfo(torch.float64).max)
 # Triton compiles again when an integer becomes 1 or a multiple of 16. These gain nothing from that.
-kernel = triton.jit(do_not_specialize=["rows", "queries", "points", "count", "parts", "clouds"])
+_SIZES = ["rows", "queries", "points", "count", "parts", "clouds", "depth"]
+kernel = triton.jit(do_not_specialize=_SIZES)
 
 
 def launch(program: Any, programs: int, *args: Any, **constants: Any) -> None:
@@ -76,3 +79,30 @@ def wide_zeros(like: Value, ROWS: tl.constexpr, WIDTH: tl.constexpr) -> Any:
     if like.dtype.element_ty == tl.float64:
         zeros = zeros.to(tl.float64)
     return zeros
+
+
+@triton.jit
+def length_of(lengths: Value, cloud: Value, points: Value) -> Any:
+    """The valid rows of one cloud of `points`."""
+    length = points
+    if lengths is not None:
+        length = tl.minimum(tl.maximum(tl.load(lengths + cloud), 0), points).to(tl.int32)
+    return length
+
+
+@triton.jit
+def squared_bound(radius: Value, DTYPE: tl.constexpr) -> Any:
+    """`radius` in this type, and a finite square that no point within it exceeds.
+
+    Rounding must not lose a point on the ball's surface, so the final test is on the distance.
+    """
+    limit = tl.full((), radius, tl.float64).to(DTYPE)
+    largest = tl.full((), _LARGEST_DOUBLE if tl.float64 == DTYPE else _LARGEST_FLOAT, DTYPE)
+    return limit, tl.minimum(limit * limit * 1.000001, largest)
+
+
+@triton.jit
+def root(square: Value) -> Any:
+    """Correctly rounded, and 0 below 0."""
+    square = tl.maximum(square, 0)
+    return tl.sqrt_rn(square) if square.dtype == tl.float32 else tl.sqrt(square)

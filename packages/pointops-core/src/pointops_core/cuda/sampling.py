@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import INF, NO_POINT, Value, kernel, launch
+from .launch import INF, NO_POINT, Value, kernel, launch, length_of
 from .tiles import build_tiles
 
 IN_REGISTERS = 8192
@@ -34,18 +34,16 @@ def farthest_point_sample(
         launch(_sample_small, batch, *args, BLOCK=block, num_warps=warps, **exact)
         return
     size = max(CHUNK, block // MAX_TILES)
-    tiles = build_tiles(pos, lengths, size, size)
+    tiles = build_tiles(pos, lengths, size)
     nearest = torch.full_like(tiles.rows, torch.inf, dtype=pos.dtype)
-    inputs = pos, *tiles[:3], lengths, start, nearest, out, points, count, size
+    inputs = pos, *tiles, lengths, start, nearest, out, points, count, size
     launch(_sample_tiled, batch, *inputs, TILES=block // size, CHUNK=CHUNK, num_warps=8, **exact)
 
 
 @triton.jit
 def _beginning(lengths: Value, start: Value, cloud: Value, points: Value) -> Any:
     """The cloud's length, and its first pick."""
-    length = points
-    if lengths is not None:
-        length = tl.minimum(tl.maximum(tl.load(lengths + cloud), 0), points).to(tl.int32)
+    length = length_of(lengths, cloud, points)
     period = tl.maximum(length, 1)
     return length, ((tl.load(start + cloud) % period + period) % period).to(tl.int32)
 

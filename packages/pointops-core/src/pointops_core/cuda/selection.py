@@ -11,19 +11,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import INF, NO_POINT, Value, kernel, launch
+from .launch import INF, NO_POINT, Value, kernel, launch, squared_bound
 
 MAX_POINTS = 8192
-MAX_WIDTH = 8
 MAX_K = 128
 POINTS_PER_WARP = 2048
 MAX_ROWS = 16  # the chosen rows of a column are the bits of one integer
-_LARGEST_FINITE = tl.constexpr(0x7F7FFFFF)
-
-
-def suits(pos: Tensor, k: int) -> bool:
-    small = pos.shape[1] <= MAX_POINTS and pos.shape[2] <= MAX_WIDTH and k <= MAX_K
-    return small and pos.itemsize == 4
 
 
 def knn(
@@ -119,7 +112,7 @@ def _select(
     query_lengths: Value,
     index: Value,
     distance: Value,
-    radius: Value,
+    radius: tl.float64,
     queries: Value,
     k: Value,
     WIDTH: tl.constexpr,
@@ -132,9 +125,8 @@ def _select(
     axes += cloud * WIDTH * ROWS * COLUMNS
     row, column, slot = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS), tl.arange(0, SLOTS)
     points = row * COLUMNS + column[None, :]
-    limit = tl.full((), radius, tl.float32)
-    # Rounding must not lose a point on the ball's surface; the final test is on the distance.
-    high = tl.minimum((limit * limit * 1.000001).to(tl.int32, bitcast=True), _LARGEST_FINITE)
+    limit, bound = squared_bound(radius, tl.float32)
+    high = bound.to(tl.int32, bitcast=True)
     if query_lengths is not None:
         high = tl.where(number < tl.load(query_lengths + cloud), high, -1)
     keys = _keys(query + own * WIDTH, axes + points, ROWS * COLUMNS, WIDTH)

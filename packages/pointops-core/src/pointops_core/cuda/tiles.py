@@ -12,42 +12,32 @@ from ..layout import NO_POINT, valid_mask
 
 
 class Tiles(NamedTuple):
-    points: Tensor  # (B, D, T * size) in tile order
+    """T tiles, a power of two. Padding comes last."""
+
+    points: Tensor  # (B, D, T * size) in tile order; NaN for padding
     rows: Tensor  # (B, T * size) int32 row of each point in its cloud; NO_POINT for padding
     boxes: Tensor  # (B, 2, D, T) lowest and highest corner of each tile
-    first_rows: Tensor  # (B, T) int32 lowest row in each tile
 
 
-def _bounds(points: Tensor, rows: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    grouped, real = (
-        points.unflatten(2, (groups, -1)),
-        (rows < NO_POINT).unflatten(1, (1, groups, -1)),
-    )
-    return grouped.where(real, torch.inf).amin(3), grouped.where(real, -torch.inf).amax(3)
+def _bounds(points: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    grouped = points.unflatten(2, (groups, -1))
+    return grouped.nan_to_num(torch.inf).amin(3), grouped.nan_to_num(-torch.inf).amax(3)
 
 
-def build_tiles(pos: Tensor, lengths: Tensor | None, size: int, finest: int | None) -> Tiles:
-    """Cut `pos` (B, N, D) into tiles of `size` points.
-
-    Splitting goes on until runs of `finest` points are compact. With None, the order stays.
-    """
+def build_tiles(pos: Tensor, lengths: Tensor | None, size: int) -> Tiles:
+    """Cut `pos` (B, N, D) into compact tiles of `size` points."""
     batch, count, width = pos.shape
-    tiles = -(-count // size)
-    if finest is not None:
-        tiles = 1 << (tiles - 1).bit_length()
+    tiles = 1 << ((count - 1) // size).bit_length()
+    valid, extra = valid_mask(pos, lengths), (0, tiles * size - count)
     numbers = torch.arange(count, device=pos.device, dtype=torch.int32)
-    extra = (0, tiles * size - count)
-    rows = torch.nn.functional.pad(numbers.where(valid_mask(pos, lengths), NO_POINT), extra)
-    rows[:, count:] = NO_POINT
-    points, groups = torch.nn.functional.pad(pos.transpose(1, 2), extra), 1
-    while finest is not None and groups * finest < tiles * size:
-        low, high = _bounds(points, rows, groups)
+    rows = torch.nn.functional.pad(numbers.where(valid, NO_POINT), extra, value=NO_POINT)
+    points = torch.nn.functional.pad(pos.mT.where(valid[:, None], torch.nan), extra, value=torch.nan)
+    for groups in (1 << level for level in range(tiles.bit_length() - 1)):
+        low, high = _bounds(points, groups)
         axis = (high - low).argmax(1, keepdim=True)[..., None]
-        keys = points.unflatten(2, (groups, -1)).take_along_dim(axis, 1)[:, 0]
-        keys = keys.where(rows.view_as(keys) < NO_POINT, torch.inf)
-        order = keys.argsort(dim=2, stable=True)
-        rows = rows.view_as(order).gather(2, order).flatten(1)
-        points = points.reshape(batch, width, groups, -1).take_along_dim(order[:, None], 3)
-        points, groups = points.flatten(2), groups * 2
-    boxes = torch.stack(_bounds(points, rows, tiles), 1)
-    return Tiles(points, rows, boxes, rows.view(batch, tiles, size).amin(2))
+        points = points.unflatten(2, (groups, -1))
+        keys = points.gather(1, axis.expand(-1, -1, -1, points.shape[3]))
+        order = keys.argsort(dim=3, stable=True)
+        rows = rows.view_as(order).gather(3, order).view(batch, -1)
+        points = points.gather(3, order.expand(-1, width, -1, -1)).flatten(2)
+    return Tiles(points, rows, torch.stack(_bounds(points, tiles), 1))
