@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pointops_core import checks, neighbor_max, valid_mask
+from pointops_core.casts import cast
 from pointops_core.matmul import outer_sum, product_dtype, project
 from pointops_core.pooling import pool_offsets, pool_offsets_backward, terms_pooled
 
@@ -28,6 +29,7 @@ class _Grouping(torch.autograd.Function):
         relative: bool,
         learns: bool,
     ) -> Tensor:
+        feature_weight = cast(feature_weight, features.dtype)
         inputs = project(features, feature_weight), pos, query, index, offset_weight
         pooled, slot = pool_offsets(*inputs, pooling == "max", relative, learns)
         ctx.save_for_backward(features, pos, query, index, feature_weight, offset_weight, slot)

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from pointops_core import checks
+from pointops_core.casts import cast
 from pointops_core.matmul import outer_sum, product_dtype, project
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        weight = cast(weight, x.dtype)
         ctx.save_for_backward(x, weight)
         return project(x, weight, bias)
 

@@ -54,6 +54,8 @@ class Xlink(nn.Module):
         """Join `source` (B, N, C) to `target` (B, M, C'), or to each slot of (B, M, K, C')."""
         message = link.down(source) if self.direction == "down" else source
         if isinstance(self.layer, Transition):
+            if self.direction == "down" and target.ndim == 3:  # the norm adds as it writes
+                return self.layer(message, link.coarse.lengths, residual=target)
             message = self.layer(message, link.coarse.lengths)
         elif self.layer is not None:
             message = self.layer(message)

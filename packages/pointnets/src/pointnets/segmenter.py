@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lean_blocks import Head, rebuild_activations
 from pointops_core import checks, compute_dtype, zero_padding
+from pointops_core.casts import casting_together
 
 from .registry import ModelConfig
 
@@ -64,7 +65,8 @@ class Segmenter(nn.Module):
             smoothing: Label smoothing.
         """
         inputs = self._prepare(pos, features, category, lengths, start)
-        with rebuild_activations() if self.lean else nullcontext():
+        lean = rebuild_activations() if self.lean else nullcontext()
+        with lean, casting_together(self, self.head.output.weight):
             described = self.describe(inputs)
             if labels is None:
                 return self.head(described, inputs.lengths)

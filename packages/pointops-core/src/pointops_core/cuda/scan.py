@@ -79,7 +79,10 @@ def _scan(
     groups = tl.cdiv(queries, GROUP)
     cloud = (tl.program_id(0) // groups).to(tl.int64)
     own = tl.program_id(0) % groups * GROUP + tl.arange(0, GROUP)[:, None]
-    asked, length = own < length_of(query_lengths, cloud, queries), length_of(lengths, cloud, points)
+    asked, length = (
+        own < length_of(query_lengths, cloud, queries),
+        length_of(lengths, cloud, points),
+    )
     limit, bound = squared_bound(radius, axes.dtype.element_ty)
     squares = tl.zeros((GROUP, SLOTS), limit.dtype) + tl.where(asked, bound, -1)
     found = tl.full((GROUP, SLOTS), NO_POINT, tl.int32)

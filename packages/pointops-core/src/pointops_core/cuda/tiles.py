@@ -31,7 +31,9 @@ def build_tiles(pos: Tensor, lengths: Tensor | None, size: int) -> Tiles:
     valid, extra = valid_mask(pos, lengths), (0, tiles * size - count)
     numbers = torch.arange(count, device=pos.device, dtype=torch.int32)
     rows = torch.nn.functional.pad(numbers.where(valid, NO_POINT), extra, value=NO_POINT)
-    points = torch.nn.functional.pad(pos.mT.where(valid[:, None], torch.nan), extra, value=torch.nan)
+    points = torch.nn.functional.pad(
+        pos.mT.where(valid[:, None], torch.nan), extra, value=torch.nan
+    )
     for groups in (1 << level for level in range(tiles.bit_length() - 1)):
         low, high = _bounds(points, groups)
         axis = (high - low).argmax(1, keepdim=True)[..., None]

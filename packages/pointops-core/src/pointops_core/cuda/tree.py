@@ -99,7 +99,10 @@ def _inserted(squares: Value, found: Value, square: Value, row: Value, SLOTS: tl
         shifts = _before(square, row, squares[slot], found[slot])
         new_squares = new_squares + (tl.where(shifts, moved, squares[slot]),)  # noqa: RUF005
         new_found = new_found + (tl.where(shifts, moved_row, found[slot]),)  # noqa: RUF005
-        moved, moved_row = tl.where(shifts, squares[slot], square), tl.where(shifts, found[slot], row)
+        moved, moved_row = (
+            tl.where(shifts, squares[slot], square),
+            tl.where(shifts, found[slot], row),
+        )
     return new_squares, new_found
 
 
