@@ -72,7 +72,11 @@ def recorded(monkeypatch):
 
 @pytest.mark.parametrize(
     ("changes", "recordings"),
-    [({}, 1), ({"optimizer": "adam", "norm_momentum": 0.5}, 2), ({"accumulate": 2}, 0)],
+    [
+        ({"iou_weight": 1}, 1),
+        ({"optimizer": "adam", "norm_momentum": 0.5}, 2),
+        ({"accumulate": 2}, 0),
+    ],
 )
 def test_replayed_steps_train_as_plain_ones(recorded, monkeypatch, tmp_path, changes, recordings):
     halving = {"period_unit": "samples", "norm_period": 10, "train_on": "train+val"}

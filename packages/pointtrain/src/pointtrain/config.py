@@ -24,7 +24,7 @@ _CHOICES = {
     "precision": Precision,
 }
 _POSITIVE = (*BUDGETS, "batch_size", "learning_rate", "votes", "accumulate")
-_NOT_NEGATIVE = ("seed", "weight_decay", "workers", "checkpoint_minutes")
+_NOT_NEGATIVE = ("seed", "weight_decay", "iou_weight", "workers", "checkpoint_minutes")
 _FRACTIONS = ("warmup", "smoothing")
 
 
@@ -95,6 +95,9 @@ class TrainConfig:
 
     smoothing: float | None = None
     """Label smoothing."""
+
+    iou_weight: float | None = None
+    """For shapes with categories: the weight of a loss on each shape's IoU."""
 
     augment: bool | None = None
     """Apply the recipe's augmentation."""

@@ -15,6 +15,7 @@ from pointinfer.spec import RunSpec
 from pointops_core import Graphed
 from pointtrain.batches import Piece, Stream, derive_seed
 from pointtrain.optimizers import make_optimizer, set_learning_rate
+from pointtrain.overlap import overlap_loss, parts_table
 from pointtrain.recipes import Settings
 from pointtrain.schedule import Schedule
 from pointtrain.team import Team
@@ -35,6 +36,7 @@ class Stepper:
         self._generator = torch.Generator(team.device)
         self._augment = _augmentation(spec, settings)
         self._left_out = () if settings.train_unscored else spec.schema.unscored
+        self._parts = parts_table(spec.schema).to(team.device) if settings.iou_weight else None
         self._norms = [module for module in model.modules() if isinstance(module, _NORMS)]
         self._momentum: float | None = None
         self._forward = model
@@ -93,17 +95,16 @@ class Stepper:
         return weights / total.where(total > 0, 1)
 
     def _loss(self, batch: Batch, start: Tensor) -> Tensor:
+        inputs = {"category": batch.category, "lengths": batch.lengths, "start": start}
+        targets: dict[str, Any] = {"labels": batch.labels, "weights": batch.weights}
+        targets["smoothing"] = self.settings.smoothing
         with autocast(self._team.device, self.settings.precision):
-            return self._forward(
-                batch.pos,
-                batch.features,
-                category=batch.category,
-                lengths=batch.lengths,
-                start=start,
-                labels=batch.labels,
-                weights=batch.weights,
-                smoothing=self.settings.smoothing,
-            )
+            if self._parts is None:
+                return self._forward(batch.pos, batch.features, **inputs, **targets)
+            logits = self._forward(batch.pos, batch.features, **inputs)
+        overlap = overlap_loss(logits, batch.labels, self._parts[batch.category])
+        plain = lean_blocks.cross_entropy(logits, lengths=batch.lengths, **targets)
+        return plain + self.settings.iou_weight * overlap
 
 
 def _labelled_weight(batch: Batch) -> Tensor:
