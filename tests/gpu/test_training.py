@@ -23,7 +23,7 @@ def losses(run):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
-    "options", [{"iou_weight": 1}, {"workers": 2, "optimizer": "adamw"}], ids=str
+    "options", [{"part_loss": True}, {"workers": 2, "optimizer": "adamw"}], ids=str
 )
 def test_graphs_train_as_plain_steps_do(tmp_path, monkeypatch, options):
     graphed = fit(tmp_path / "graphed", **options)

@@ -73,7 +73,7 @@ def recorded(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "recordings"),
     [
-        ({"iou_weight": 1}, 1),
+        ({"part_loss": True}, 1),
         ({"optimizer": "adam", "norm_momentum": 0.5}, 2),
         ({"accumulate": 2}, 0),
     ],

@@ -24,7 +24,7 @@ _CHOICES = {
     "precision": Precision,
 }
 _POSITIVE = (*BUDGETS, "batch_size", "learning_rate", "votes", "accumulate")
-_NOT_NEGATIVE = ("seed", "weight_decay", "iou_weight", "workers", "checkpoint_minutes")
+_NOT_NEGATIVE = ("seed", "weight_decay", "workers", "checkpoint_minutes")
 _FRACTIONS = ("warmup", "smoothing")
 
 
@@ -96,8 +96,9 @@ class TrainConfig:
     smoothing: float | None = None
     """Label smoothing."""
 
-    iou_weight: float | None = None
-    """For shapes with categories: the weight of a loss on each shape's IoU."""
+    part_loss: bool | None = None
+    """For shapes with categories: let only a shape's own parts compete, and add a loss on their
+    IoU. The modern recipe does on ShapeNet-Part."""
 
     augment: bool | None = None
     """Apply the recipe's augmentation."""

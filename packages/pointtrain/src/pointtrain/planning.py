@@ -59,8 +59,8 @@ def plan(config: TrainConfig, dataset: Dataset, plugins: list[str]) -> RunSpec:
     if upright and config.init is None:
         settings = replace(settings, **UPRIGHT)
     settings = replace(settings, **overrides(config))
-    if settings.iou_weight and not dataset.schema.categories:
-        raise RunError(f"--iou-weight is for shapes with categories, not {dataset.kind}")
+    if settings.part_loss and not dataset.schema.categories:
+        raise RunError(f"--part-loss is for shapes with categories, not {dataset.kind}")
     dataset.split("train")
     data = DataSpec(
         kind=dataset.kind,

@@ -27,7 +27,7 @@ class Settings:
     epsilon: float = 1e-8
     warmup: float = 0.05
     smoothing: float = 0.1
-    iou_weight: float = 0.0
+    part_loss: bool = False
     dropout: float | None = 0.0  # for networks that have the field; None keeps their own
     augment: bool = True
     simulate: bool = False  # whether simulated tiles take a share of the crops
@@ -55,7 +55,7 @@ class Settings:
 
 MODERN = Settings()
 DEMO = replace(MODERN, epochs=5, batch_size=8)
-SHAPENET = replace(MODERN, iou_weight=1.0)
+SHAPENET = replace(MODERN, part_loss=True)
 # A scan's validation area is small, so the end of the schedule is a steadier choice than its best.
 SCANS = replace(MODERN, batch_size=4, smoothing=0.05, checkpoint="last")
 # For an upright network that starts afresh. These would soon erase the weights of --init.

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from pointinfer.spec import RunSpec
 from pointops_core import Graphed
 from pointtrain.batches import Piece, Stream, derive_seed
 from pointtrain.optimizers import make_optimizer, set_learning_rate
-from pointtrain.overlap import overlap_loss, parts_table
+from pointtrain.part_loss import part_losses, parts_table
 from pointtrain.recipes import Settings
 from pointtrain.schedule import Schedule
 from pointtrain.team import Team
@@ -36,7 +37,7 @@ class Stepper:
         self._generator = torch.Generator(team.device)
         self._augment = _augmentation(spec, settings)
         self._left_out = () if settings.train_unscored else spec.schema.unscored
-        self._parts = parts_table(spec.schema).to(team.device) if settings.iou_weight else None
+        self._parts = parts_table(spec.schema).to(team.device) if settings.part_loss else None
         self._norms = [module for module in model.modules() if isinstance(module, _NORMS)]
         self._momentum: float | None = None
         self._forward = model
@@ -95,16 +96,21 @@ class Stepper:
         return weights / total.where(total > 0, 1)
 
     def _loss(self, batch: Batch, start: Tensor) -> Tensor:
-        inputs = {"category": batch.category, "lengths": batch.lengths, "start": start}
-        targets: dict[str, Any] = {"labels": batch.labels, "weights": batch.weights}
-        targets["smoothing"] = self.settings.smoothing
+        network = partial(
+            self._forward,
+            batch.pos,
+            batch.features,
+            category=batch.category,
+            lengths=batch.lengths,
+            start=start,
+        )
+        labels, weights, smoothing = batch.labels, batch.weights, self.settings.smoothing
         with autocast(self._team.device, self.settings.precision):
             if self._parts is None:
-                return self._forward(batch.pos, batch.features, **inputs, **targets)
-            logits = self._forward(batch.pos, batch.features, **inputs)
-        overlap = overlap_loss(logits, batch.labels, self._parts[batch.category])
-        plain = lean_blocks.cross_entropy(logits, lengths=batch.lengths, **targets)
-        return plain + self.settings.iou_weight * overlap
+                return network(labels=labels, weights=weights, smoothing=smoothing)
+            logits = network()
+        entropy, iou = part_losses(logits, labels, self._parts[batch.category], weights, smoothing)
+        return entropy + iou
 
 
 def _labelled_weight(batch: Batch) -> Tensor:
