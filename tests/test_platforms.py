@@ -83,6 +83,18 @@ def test_a_spawned_worker_trains_the_same_weights(tmp_path):
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere workers are spawned")
+def test_a_script_without_a_main_guard_may_use_workers(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from pointtrain import TrainConfig, fit\n"
+        "print('started')\n"
+        "fit(TrainConfig(steps=1, batch_size=2, workers=1, data_options={'points': 64}))\n"
+    )
+    printed = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
+    assert printed.count("started") == 1
+
+
 def test_the_commands_take_any_path_on_a_cp1252_console(tmp_path, monkeypatch):
     folder = tmp_path / "relevé été Łódź 点云"
     monkeypatch.setenv("LPN_CACHE", str(folder / "cache"))

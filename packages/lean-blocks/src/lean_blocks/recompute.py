@@ -3,13 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-
-Result = TypeVar("Result")
 
 
 class _State(threading.local):
@@ -35,7 +33,7 @@ def is_replaying() -> bool:
     return not torch.compiler.is_compiling() and _state.replaying
 
 
-def recompute(function: Callable[..., Result], *args: Any, random: bool = True) -> Result:
+def recompute[Result](function: Callable[..., Result], *args: Any, random: bool = True) -> Result:
     """Call `function` keeping only its inputs, and run it again in the backward pass.
 
     The running statistics of a `Norm` update once. If the function draws no random numbers, set

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pointdata.datasets.options import Code1, check_choice, check_length
 
 BATCH_POINTS = 32_768
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class PredictConfig:
     plugins: tuple[str, ...] = ()
 
 
-def extract(kind: type[T], options: dict[str, Any]) -> T:
+def extract[T](kind: type[T], options: dict[str, Any]) -> T:
     """The dataclass `kind`, made of the `options` that are its fields, which are removed."""
     names = [option.name for option in fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: options.pop(name) for name in names if name in options})

@@ -4,15 +4,12 @@ import dataclasses
 import difflib
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from torch import nn
 
 from lean_blocks import ConvPN
-
-Factory = TypeVar("Factory", bound=Callable[..., nn.Module])
-Config = TypeVar("Config", bound="ModelConfig")
 
 _models: dict[str, Callable[..., nn.Module]] = {}
 _blocks: dict[str, Callable[..., nn.Module]] = {"ConvPN": ConvPN}
@@ -45,7 +42,9 @@ def require_known(kind: str, name: object, known: Collection[str]) -> None:
         raise ValueError(f"unknown {kind} {name!r}; {hint}choose from {', '.join(sorted(known))}")
 
 
-def _register(table: dict[str, Callable[..., nn.Module]], factory: Factory) -> Factory:
+def _register[Factory: Callable[..., nn.Module]](
+    table: dict[str, Callable[..., nn.Module]], factory: Factory
+) -> Factory:
     earlier = table.get(factory.__name__)
     if earlier is not None and earlier.__module__ != factory.__module__:
         raise ValueError(f"{factory.__name__!r} is already registered by {earlier.__module__}")
@@ -53,7 +52,7 @@ def _register(table: dict[str, Callable[..., nn.Module]], factory: Factory) -> F
     return factory
 
 
-def register_model(factory: Factory) -> Factory:
+def register_model[Factory: Callable[..., nn.Module]](factory: Factory) -> Factory:
     """Register a function or class under its own name, for `create_model` and the commands.
 
     It is called with the keywords `num_classes`, `in_channels` and `num_categories`, and any fields
@@ -63,7 +62,7 @@ def register_model(factory: Factory) -> Factory:
     return _register(_models, factory)
 
 
-def register_block(factory: Factory) -> Factory:
+def register_block[Factory: Callable[..., nn.Module]](factory: Factory) -> Factory:
     """Register a module class under its own name, for the `block` field of `lpn` and `deep_lpn`.
 
     It is built as `Block(channels)` and called as `block(features, pos, neighbors, lengths)`, with
@@ -121,7 +120,7 @@ def model_fields(model: nn.Module) -> dict[str, Any]:
     return {key: value for key, value in vars(config).items() if key not in about_data}
 
 
-def configure(kind: type[Config], **fields: Any) -> Config:
+def configure[Config: ModelConfig](kind: type[Config], **fields: Any) -> Config:
     """Build a config from JSON values, refusing a misspelt field or a value of the wrong type."""
     types = {field.name: field.type for field in dataclasses.fields(kind)}
     for name, value in fields.items():

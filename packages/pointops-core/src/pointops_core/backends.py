@@ -6,13 +6,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 import torch
 
 Backend = Literal["reference", "numba", "triton"]
-Params = ParamSpec("Params")
-Result = TypeVar("Result")
 _MODULES = {"reference": ".reference", "numba": ".cpu", "triton": ".cuda"}
 _forced: list[Backend] = []  # not thread-local: the backward pass may run on another thread
 
@@ -38,7 +36,7 @@ def backend_for(device: torch.device) -> Backend:
     return "triton" if device.type == "cuda" and _triton_works() else "reference"
 
 
-def fusible(definition: Callable[Params, Result]) -> Callable[Params, Result]:
+def fusible[**Params, Result](definition: Callable[Params, Result]) -> Callable[Params, Result]:
     """Mark a chain of small operations that the Triton backend has a function of the same name for.
 
     On a GPU each link would cost a launch. The chain itself runs on every other backend, under a

@@ -7,7 +7,7 @@ float32. An index outside the cloud counts as no neighbour.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +16,9 @@ from . import backends, checks
 from .layout import compute_dtype, slot_dtype, sum_dtype
 
 _LIBRARY = torch.library.Library("pointops", "DEF")
-Allocator = TypeVar("Allocator", bound=Callable[..., Any])
 
 
-def _operator(allocate: Allocator) -> Allocator:
+def _operator[Allocator: Callable[..., Any]](allocate: Allocator) -> Allocator:
     name = allocate.__name__
 
     def run(*args: Any) -> Any:

@@ -4,6 +4,7 @@ Nothing here has a state to save, so a resumed run sees exactly what an unbroken
 step's samples do not depend on how many processes or workers share it.
 """
 
+import multiprocessing
 import signal
 from collections.abc import Iterator
 from enum import IntEnum
@@ -80,12 +81,15 @@ class StepBatches(data.Dataset[list[Piece]]):
 
     def stream(self, steps: range, *, workers: int, pinned: bool) -> Iterator[list[Piece]]:
         """The pieces of each of `steps`, prepared ahead by `workers` processes."""
+        # A fork server, Linux's default, would import torch and run the user's script again.
+        forks = workers and multiprocessing.get_start_method() == "forkserver"
         loader = data.DataLoader(
             self,
             batch_size=None,
             sampler=steps,
             num_workers=workers,
             pin_memory=pinned,
+            multiprocessing_context="fork" if forks else None,
             worker_init_fn=_leave_interrupts_to_the_trainer,
         )
         return iter(loader)

@@ -4,7 +4,6 @@ import atexit
 import logging
 import os
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from accelerate import Accelerator
@@ -13,8 +12,6 @@ from accelerate.utils import broadcast_object_list
 from pointdata.errors import DataError
 from pointinfer.devices import pick_device
 from pointinfer.errors import RunError
-
-T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +52,7 @@ class Team:
             for buffer in model.buffers():
                 torch.distributed.broadcast(buffer, 0)
 
-    def lead(self, action: Callable[[], T]) -> T:
+    def lead[T](self, action: Callable[[], T]) -> T:
         """Run `action` in the leader alone. All wait, and all get its result or its refusal."""
         if self.size == 1:
             return action()

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 from pointdata.datasets.base import Framing, Schema
 from pointdata.datasets.columns import ColumnFraming
 from pointdata.datasets.scans.framing import ScanFraming
 from pointdata.datasets.shapes import ShapeFraming
 from pointdata.errors import DataError
-
-T = TypeVar("T")
 
 FRAMINGS: dict[str, type[Framing]] = {
     cls.kind: cls for cls in (ShapeFraming, ColumnFraming, ScanFraming)
@@ -43,7 +41,7 @@ def framing_from_dict(stored: Mapping[str, Any]) -> Framing:
     return _build(FRAMINGS[kind], values)
 
 
-def _build(cls: type[T], values: dict[str, Any]) -> T:
+def _build[T](cls: type[T], values: dict[str, Any]) -> T:
     try:
         return cls(**values)
     except TypeError as error:

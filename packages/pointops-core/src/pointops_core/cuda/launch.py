@@ -10,8 +10,9 @@ from torch import Tensor
 
 from .. import layout
 
-# Any argument of a kernel. Triton evaluates annotations, and accepts only its own types.
-Value: TypeAlias = tl.tensor
+# Any argument of a kernel. Triton evaluates annotations, and accepts only its own types,
+# so not a `type` statement's.
+Value: TypeAlias = tl.tensor  # noqa: UP040
 NO_POINT = tl.constexpr(layout.NO_POINT)
 INF = tl.constexpr(float("inf"))
 _LARGEST_FLOAT = tl.constexpr(torch.finfo(torch.float32).max)

@@ -5,22 +5,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from pointdata.datasets.scans import scan
-
-T = TypeVar("T")
-U = TypeVar("U")
-Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 _MAX_THREADS = 8  # more would only queue for the interpreter
 _CHUNKS_AHEAD = 3
 _ITEMS_AHEAD = 512
 
 
-def ordered_map(
+def ordered_map[T, U](
     work: Callable[[T], U], items: Iterable[T], threads: int, points: Callable[[T], int]
 ) -> Iterator[U]:
     """As `map`, with threads that work ahead of the caller by a few chunks' worth of `points`."""
@@ -43,7 +39,7 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def kernel(reads: str, writes: str = "") -> Callable[[Loop], Loop]:
+def kernel[Loop: Callable[..., Any]](reads: str, writes: str = "") -> Callable[[Loop], Loop]:
     """Compile a loop on its first call, for the Numba types of the arguments that it `reads` and
     then of those that it `writes`. It runs without the GIL, and is cached on disk."""
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from pointdata.datasets.scans.survey import Survey
 from pointdata.errors import DataError
 from pointdata.formats.folders import list_files
 from pointdata.formats.names import listed
-
-T = TypeVar("T")
 
 # An epoch has as many crops as the labelled cells would fill, within these bounds.
 _EPOCH_CROPS = (64, 2048)
@@ -284,7 +282,7 @@ def _named_files(root: Path) -> dict[str, Path]:
     return {path.relative_to(root).as_posix(): path for path in paths}
 
 
-def _progress(items: Iterable[T], title: str) -> Iterable[T]:
+def _progress[T](items: Iterable[T], title: str) -> Iterable[T]:
     from tqdm import tqdm
 
     return tqdm(items, title, leave=False, disable=None, unit="file", delay=1)
