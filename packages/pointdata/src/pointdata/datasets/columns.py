@@ -140,14 +140,16 @@ class ColumnFraming(Framing):
             keep = own | _within(pos.take(rows, axis=0), axis, self.size / 2 + self.margin)
             yield axis, rows[keep], own[keep]
 
-    def _is_full(self, core: Floats, axis: Floats, floor: float, ceiling: float) -> bool:
+    def _is_full(
+        self, core: Floats, axis: Floats, floor: np.floating, ceiling: np.floating
+    ) -> bool:
         low = np.array([*(axis - self.size / 2), floor])
         extent = np.array([self.size, self.size, (ceiling - floor) or 1.0])
         x, y, z = np.ceil((core - low) / extent * _OCCUPANCY_GRID).astype(np.int64).T
         occupied = len(np.unique((x << 20) + (y << 10) + z))
         return occupied >= _MIN_OCCUPIED * math.prod(_OCCUPANCY_GRID)
 
-    def _framed(self, sample: Sample, rows: Rows, axis: Floats, floor: float) -> Sample:
+    def _framed(self, sample: Sample, rows: Rows, axis: Floats, floor: np.floating) -> Sample:
         crop = take(sample, rows)
         pos = crop.pos - np.array([*axis, floor]) if self.crops == "modern" else crop.pos
         return replace(crop, pos=pos.astype(np.float32))

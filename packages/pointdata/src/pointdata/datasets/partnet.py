@@ -113,7 +113,7 @@ class PartNet(Dataset):
         if self._single:
             return sample
         labelled = sample.labels >= 0
-        weights = labelled * (len(labelled) / max(labelled.sum(), 1))
+        weights = labelled * (len(labelled) / max(int(labelled.sum()), 1))
         return replace(sample, weights=weights.astype(np.float32))
 
     def fingerprint(self) -> str:

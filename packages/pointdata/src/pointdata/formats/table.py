@@ -1,5 +1,6 @@
 """Between a cloud and the named columns that most formats store."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ def flatten(columns: Columns, output: Output, kinds: str = "biuf") -> Columns:
         if values.ndim == 1:
             flat.append((name, values))
         else:
-            parts = values.reshape(len(values), np.prod(values.shape[1:])).T
+            parts = values.reshape(len(values), math.prod(values.shape[1:])).T
             flat += [(f"{name}_{i}", part) for i, part in enumerate(parts)]
     return named(flat)
 

@@ -36,7 +36,7 @@ class Furniture(Maker):
         solid = self.rng.choice([0, uniform(0.3, 0.7), height], p=[0.25, 0.25, 0.5])
         parts = [self.thinned(block(length, 0.06, height, self.step), uniform(0.05, 0.6))]
         if solid:
-            parts.append(block(length, uniform(0.12, 0.4), solid, self.step))
+            parts.append(block(length, uniform(0.12, 0.4), float(solid), self.step))
         if self.chance(0.3):
             pillar = block(0.35, 0.35, height + 0.2, self.step)
             parts += [moved(pillar, x, 0) for x in np.arange(-length, length, uniform(4, 9)) / 2]

@@ -43,7 +43,7 @@ class Plants(Maker):
             pos += self.rng.normal(0, 0.04, pos.shape)
             return self._leafy(self.thinned(pos, uniform(0.5, 1)), brightest=1.55)
         radii = np.array([length, width, height]) / 2
-        leaves = uniform(0.6, 2.5), uniform(0.05, 0.3), self.rng.choice([3, 6, 10])
+        leaves = uniform(0.6, 2.5), uniform(0.05, 0.3), int(self.rng.choice([3, 6, 10]))
         return self._leafy(moved(foliage(self.rng, radii, self.step, *leaves), 0, 0, 0.45 * height))
 
     def bed(self, length: float, width: float) -> Surfaces:

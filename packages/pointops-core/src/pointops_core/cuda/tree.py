@@ -140,7 +140,7 @@ def _walk(
         at = at + (x,)  # noqa: RUF005
     limit, bound = squared_bound(radius, at[0].dtype)
 
-    home = 1
+    home = tl.full((), 1, tl.int32)
     for _ in range(depth):
         left = boxes + home.to(tl.int64) * 4 * WIDTH
         nearer = _gap(at, left + 2 * WIDTH, WIDTH) < _gap(at, left, WIDTH)
