@@ -50,6 +50,19 @@ def test_spatial_index_is_exact_with_ties_and_padding(device, indexed, levels):
     check(pos[:, :20] + 1, pos, 6, 30.0, [100, 19, 0], [20, 3, 2])
 
 
+@pytest.mark.parametrize(("width", "dtype"), [(1, torch.float), (5, torch.double)])
+def test_spatial_index_fills_lists_of_any_length(device, indexed, width, dtype):
+    pos = torch.randint(4, (2, 23, width)).to(dtype)
+    check(pos, pos, 30, None, [23, 8], [23, 8])
+    check(pos[:, :3], pos, 9, 2.0)
+
+
+def test_wide_features_are_exact_with_ties_and_padding(device):
+    pos = torch.randint(2, (3, 140, 9)).float()
+    pos[1, 5:] = torch.nan
+    check(pos[:, :18], pos, 7, 1.5, [140, 5, 0], [18, 4, 2])
+
+
 @pytest.mark.parametrize(("points", "k", "levels"), [(700, 3, 1), (700, 33, 4), (2100, 16, 999)])
 @pytest.mark.parametrize("radius", [None, 1.0, 90.0])
 def test_a_small_cloud_is_exact_with_ties_in_any_order(device, points, k, levels, radius):
