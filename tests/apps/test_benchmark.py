@@ -233,3 +233,9 @@ def test_a_plugins_network_is_measured(tmp_path, capsys):
     assert {"inference", "step"} <= found["seconds"].keys()
     assert main(["ops", *chosen]) == 1
     assert "belongs to the models suite" in capsys.readouterr().err
+
+
+def test_help_prints_a_percent_sign_once(capsys):
+    with pytest.raises(SystemExit):
+        main(["ops", "--help"])
+    assert "80% of the free memory" in " ".join(capsys.readouterr().out.split())

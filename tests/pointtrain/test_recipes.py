@@ -181,3 +181,12 @@ def test_partnet_in_one_network_and_by_category(train, partnet, category, output
     assert list(scores.per_category) == ([category] if category else ["Chair", "Door"])
     assert scores.protocol["points"] == 90 * len(scores.per_category)  # label 0 is left out
     assert ("Table 3" in pointinfer.comparison_table([scores])) == bool(category)
+
+
+def test_a_run_started_from_another_lists_only_real_departures(train):
+    options = {"model": "lpn", "steps": 1, "batch_size": 2, "data_options": {"points": 64}}
+    options |= {"plugins": (), "train_on": "train+val"}
+    first = train("first", model_options={"head_width": 32}, **options)
+    second = train("second", init="first", **options)
+    for run in first, second:
+        assert run.spec.training.departures == ["modern recipe", "head_width 32"]

@@ -329,6 +329,9 @@ def test_a_run_on_shapes_needs_and_obeys_the_category(capsys):
     with pytest.raises(DataError, match="normals, missing"):
         run.predict(pos, category=name)
     assert pointinfer.evaluate(run, "a.ply", category=name).accuracy == np.mean(labels == codes[0])
+    other = next(iter(run.spec.schema.categories))
+    with pytest.raises(pointinfer.RunError, match=rf"a\.ply has label {codes[0]} .* {other}"):
+        pointinfer.evaluate(run, "a.ply", category=other)
 
 
 def test_a_run_on_scannet_labels_a_room_as_its_evaluation_does(scene):

@@ -261,6 +261,49 @@ def test_a_row_of_totals_is_no_point(read):
         read("id,x,y,z\n1,1,2,3\n2,1,2,3\nTotal,2,4,6\n")
 
 
+SURVEY = np.random.default_rng(0).uniform([1000, 2000, 40], [1030, 2030, 60], (40, 3)).round(3)
+SURVEY_ROWS = [",".join(map(str, point)) for point in SURVEY]
+
+
+@pytest.mark.parametrize("name", ["Summe", "", "Total (40 points)"])
+@pytest.mark.parametrize("after", ["", "Max,1030,2030,60\n"])
+def test_totals_are_known_by_their_values(read, name, after):
+    rows = "name,x,y,z\n" + "".join(f"p,{row}\n" for row in SURVEY_ROWS)
+    with pytest.raises(DataError, match=r"row 41 of 4\d sums up"):
+        read(f"{rows}{name},{','.join(map(str, SURVEY.sum(0).round()))}\n{after}")
+    assert len(read(f"{rows}stray,40000,90000,2000\n")) == 41
+
+
+def test_the_middle_of_a_centred_cloud_is_no_total(read):
+    assert len(read("x,y,z\n" + "1,1,1\n-1,-1,-1\n" * 3 + "1,0,0\n1,0,0\n")) == 8
+
+
+@pytest.mark.parametrize("first", ["0,1,2,6", "1,2,3,4"])
+@pytest.mark.parametrize("columns", [None, "x,y,z,label"])
+def test_some_of_a_data_frames_column_numbers_are_refused(read, tmp_path, first, columns):
+    text = f"{first}\n" + "".join(f"{row},2\n" for row in SURVEY_ROWS)
+    with pytest.raises(DataError, match="column numbers"):
+        read(text, columns=columns)
+    pointdata.write(tmp_path / "b.xyz", read("x,y,z,column4\n" + text))
+    assert len(pointdata.read(tmp_path / "b.xyz")) == 41
+
+
+def test_a_repeated_point_number_is_still_not_x(read):
+    with pytest.raises(DataError, match="point numbers"):
+        read("".join(f"{max(number, 1)},{row}\n" for number, row in enumerate(SURVEY_ROWS)))
+
+
+@pytest.mark.parametrize("title", ["", '6" pipes\n', '"Site A\nnorth",,,,\n'])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_header_cells_may_span_lines(read, tmp_path, title, end):
+    header = '"y\n(m)","x\n(m)","z\n(m)",label,"note\n(free text)"\n'
+    cloud = read((title + header + "1,2,3,6,oak\n").replace("\n", end), "a.csv")
+    pointdata.write(tmp_path / "b.csv", cloud)
+    for found in cloud, pointdata.read(tmp_path / "b.csv"):
+        assert found.pos.tolist() == [[2, 1, 3]]
+        assert list(found.fields) == ["label", "note\n(free text)"]
+
+
 def test_cells_keep_their_spelling_under_another_suffix(read, tmp_path):
     cloud = read("id;x;y;z;w\n1,10;1;2;3;\n007;4,5;5;6;1\n", "a.csv")
     for name, rows in (

@@ -49,7 +49,7 @@ class Parser(ArgumentParser):
             if name is None:
                 continue
             hint = hints[field.name]
-            text = texts.get(field.name, "").replace("%", "%%")
+            text = texts.get(field.name, "")
             if type(field.default) in (int, float):
                 text += f" (default: {field.default})"
             options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text}

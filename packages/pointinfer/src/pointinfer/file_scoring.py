@@ -69,6 +69,7 @@ def score_files(
         own = known.samples_in(opened)
         for chunk, predicted, _ in labeller.label(opened, adjacent[path]):
             truth = labeller.truth(opened, chunk)
+            _require_own_parts(labeller, path, truth)
             chosen = predicted >= 0
             if only is not None:
                 chosen &= known.within(own.intersection(only), chunk.pos)
@@ -89,3 +90,13 @@ def score_files(
             "labels are in another field, name it with --label-field"
         )
     return {seen: Share(tallies[seen].scores(), len(files[seen])) for seen in files if files[seen]}
+
+
+def _require_own_parts(labeller: Labeller, path: Path, truth: np.ndarray) -> None:
+    if labeller.category is None:
+        return
+    schema = labeller.run.spec.schema
+    name, parts = list(schema.categories.items())[labeller.category]
+    if len(alien := np.setdiff1d(truth, [-1, *parts, *schema.unscored])):
+        code, part = schema.class_codes[alien[0]], schema.class_names[alien[0]]
+        raise RunError(f"{path} has label {code} ({part}), which is no part of --category {name}")

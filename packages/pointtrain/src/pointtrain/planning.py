@@ -81,7 +81,7 @@ def plan(config: TrainConfig, dataset: Dataset, plugins: list[str]) -> RunSpec:
             settings = replace(settings, simulate=can_simulate(dataset, data.trained()))
         useful = useful_steps(dataset.crops(data.trained()), settings.batch_size)
         steps = min(steps, useful * (MOST_STRETCH if settings.simulate else 1))
-    departures = _departures(config, settings, dataset.kind)
+    departures = _departures(config, settings, model, dataset.kind)
     return RunSpec(
         model=model,
         plugins=plugins,
@@ -165,9 +165,17 @@ def _model_spec(config: TrainConfig, settings: Settings, dataset: Dataset) -> Mo
     return replace(spec, fields=fields)
 
 
-def _departures(config: TrainConfig, settings: Settings, kind: str) -> list[str]:
+def _departures(config: TrainConfig, settings: Settings, model: ModelSpec, kind: str) -> list[str]:
     """The user's choices that differ from the paper's, other than the budget."""
-    changed = model_fields(config.model_options)
+    usual = replace(model, fields=recipe_fields(config.recipe or DEFAULT_RECIPE, model.name, kind))
+    defaults = pointnets.model_fields(build_model(usual))
+    if "dropout" in defaults and settings.dropout is not None:
+        defaults["dropout"] = settings.dropout
+    changed = {
+        name: value
+        for name, value in model_fields(config.model_options).items()
+        if name not in defaults or json.dumps(value) != json.dumps(defaults[name])
+    }
     if config.recipe != "paper":
         return [f"{DEFAULT_RECIPE} recipe", *(f"{name} {value}" for name, value in changed.items())]
     paper = asdict(recipe_settings("paper", config.model or DEFAULT_MODEL, kind))

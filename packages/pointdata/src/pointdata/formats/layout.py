@@ -132,8 +132,14 @@ def _starts_rows(line: str, layout: Layout) -> bool:
     return count_numbers(cells[:2]) == 2 or (is_point(line) and not re.search(r"[^\W\deE]", line))
 
 
+def _whole_rows(lines: list[str]) -> list[str]:
+    """`lines`, with those joined that a quoted cell spans."""
+    quoted = r'(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])'
+    return re.findall(rf"(?:{quoted}|.)+", "\n".join(lines))
+
+
 def _read_preamble(lines: list[str], layout: Layout) -> None:
-    lines = [line for line in lines if line.strip(" \t,;|")]
+    lines = [line for line in _whole_rows(lines) if line.strip(" \t,;|")]
     for line in reversed(lines):
         if (count := re.match(COUNT, line)) and layout.count is None:
             layout.count, layout.count_last = int(count[1]), layout.header is None

@@ -12,7 +12,7 @@ import numpy as np
 
 from pointdata.cloud import Columns, PointCloud, Source
 from pointdata.errors import DataError
-from pointdata.formats import names, table
+from pointdata.formats import impostors, names, table
 from pointdata.formats.headers import to_utf8
 from pointdata.formats.layout import COMMENT, COUNT, Layout, detect, is_comment, is_point
 from pointdata.formats.registry import Output, require_count
@@ -21,8 +21,6 @@ _HEAD = 1 << 18
 _ADVICE = "name the columns in order (columns=, --columns)"
 _SWAP = str.maketrans(".,", ",.")
 _FORMULA = ("=", "+", "-", "@")  # a spreadsheet runs text that starts so, unless ' precedes it
-_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|count|mean|average", re.I)
-_TELLING_ROWS = (5, 1000)  # the fewest that can show a column of point numbers, and the most needed
 
 
 def _head(data: bytes) -> list[str]:
@@ -67,40 +65,41 @@ def read(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
     if given and not names.axes(given):
         raise DataError(f"no x, y and z among the columns {names.listed(given)}; {_ADVICE}")
     axes = [given.index(axis) for axis in names.axes(given)] if given else [0, 1, 2]
+    numeric = [i for i in axes if i < layout.width]
     values = read_rows(
         memoryview(data)[start:],
         layout.width,
         layout.delimiter,
         layout.decimal,
         line=layout.first_row + 1,
-        numeric=[i for i in axes if i < layout.width],
+        numeric=numeric,
         **_filters(layout),
     )
     layout.points = len(values[0])
     if layout.count is not None and layout.count != layout.points:
         scans = re.findall(rb"\n *(\d+)[ \r]*(?=\n)", data[start:])  # each scan has its count
         require_count(layout.count + sum(map(int, scans)), layout.points)
-    if not given and _starts_with_point_numbers(values):
-        raise DataError(
-            f"it has no header, and its first column looks like point numbers, not x; {_ADVICE}, "
-            "as in id,x,y,z or, for northings first, id,y,x,z"
-        )
-    if (first := values[0]).dtype.kind == "U" and _SUMMARY.fullmatch(first[-1]):
-        raise DataError(f"its last row, {str(first[-1])!r}, sums up the others: delete that row")
+    _refuse_impostors(values, numeric, layout, bool(given))
     found = _name(values, given, path)
     found = {_unescape(k): _map_text(_unescape, v) for k, v in found.items()}
     return table.from_columns(found, path, "text", header=layout)
 
 
-def _starts_with_point_numbers(values: list[np.ndarray]) -> bool:
-    """Whether three columns of numbers follow one of distinct whole numbers, which either count
-    up in ones or stand before fractions."""
-    head = [column[: _TELLING_ROWS[1]] for column in values[:4]]
-    if len(head) < 4 or len(head[0]) < _TELLING_ROWS[0] or "U" in [c.dtype.kind for c in head]:
-        return False
-    whole = [np.array_equal(column, column.round()) for column in head]
-    distinct = whole[0] and len(np.unique(head[0])) == len(head[0])
-    return distinct and (not any(whole[1:3]) or np.array_equal(head[0][:-1] + 1, head[0][1:]))
+def _refuse_impostors(
+    values: list[np.ndarray], axes: list[int], layout: Layout, named: bool
+) -> None:
+    if not named and impostors.starts_with_point_numbers(values):
+        raise DataError(
+            f"it has no header, and its first column looks like point numbers, not x; {_ADVICE}, "
+            "as in id,x,y,z or, for northings first, id,y,x,z"
+        )
+    if not layout.header and impostors.starts_with_column_numbers(values):
+        raise DataError(
+            "its first row looks like a data frame's column numbers: put names such as x,y,z in "
+            "its place or, if it is a point, above it"
+        )
+    if row := impostors.summary_row(values, axes):
+        raise DataError(f"its {row} sums up the others: delete that row")
 
 
 def _start(data: bytes, layout: Layout) -> int:
@@ -187,7 +186,8 @@ def _needs_header(columns: Columns, suffix: str) -> bool:
         not len(values[0])
         or list(table.name_columns(values, pts=suffix == ".pts")) != list(columns)
         or all(column[0] == i for i, column in enumerate(values))
-        or _starts_with_point_numbers(values)
+        or impostors.starts_with_point_numbers(values)
+        or impostors.starts_with_column_numbers(values)
     )
 
 
@@ -203,7 +203,8 @@ def write(path: Path, cloud: PointCloud, output: Output) -> None:
         columns = table.one_word(columns)
     columns = {_escape(k): _map_text(_escape, v) for k, v in columns.items()}
     head = io.StringIO()
-    head.writelines(f"{'' if is_comment(note) else '# '}{note}\n" for note in layout.notes)
+    notes = (line for note in layout.notes for line in note.split("\n"))
+    head.writelines(f"{'' if is_comment(note) else '# '}{note}\n" for note in notes)
     count = f"{len(cloud)}\n" * (layout.count is not None or (suffix == ".pts" and not kept))
     count_last = layout.count_last and layout.header is not None
     head.write("" if count_last else count)
