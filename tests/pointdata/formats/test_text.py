@@ -288,6 +288,12 @@ def test_some_of_a_data_frames_column_numbers_are_refused(read, tmp_path, first,
     assert len(pointdata.read(tmp_path / "b.xyz")) == 41
 
 
+def test_column_numbers_above_whole_coordinates_are_told_by_their_distance(read):
+    with pytest.raises(DataError, match="column numbers"):
+        read("0,1,2\n" + "".join(f"{x},{y},{z}\n" for x, y, z in SURVEY.astype(int)))
+    assert len(read("".join(f"{n},{n + 1},{n + 2}\n" for n in range(0, 30, 3)))) == 10
+
+
 def test_a_repeated_point_number_is_still_not_x(read):
     with pytest.raises(DataError, match="point numbers"):
         read("".join(f"{max(number, 1)},{row}\n" for number, row in enumerate(SURVEY_ROWS)))

@@ -33,12 +33,16 @@ def starts_with_point_numbers(values: list[np.ndarray]) -> bool:
 
 
 def starts_with_column_numbers(values: list[np.ndarray]) -> bool:
-    """Whether the first row rises in small whole numbers, above coordinates that are fractions."""
+    """Whether the first row rises in small whole numbers, above coordinates that are fractions or
+    lie far from it."""
     if (head := _head(values)) is None:
         return False
     first, pos = head[0], head[1:, :3]
     rises = np.isin(first, range(_MOST_COLUMNS)).all() and (np.diff(first) > 0).all()
-    return bool(rises and np.mean(pos != pos.round()) >= _MOSTLY)
+    if not rises:
+        return False
+    far = (abs(pos - first[:3]).min(0) > _MOST_COLUMNS).any()
+    return bool(far or np.mean(pos != pos.round()) >= _MOSTLY)
 
 
 def summary_row(values: list[np.ndarray], axes: list[int]) -> str | None:
